@@ -118,6 +118,9 @@ type Finding struct {
 	Blocked  bool   `json:"blocked"`
 	// Why adds what the kind alone does not say, in rontye's own words.
 	Why string `json:"why,omitempty"`
+	// FromRule marks a Path that a rule spelled and the run did not choose,
+	// so that the record keeps its long segments.
+	FromRule bool `json:"-"`
 	Who
 }
 
@@ -144,6 +147,8 @@ type Denied struct {
 	Rule    string `json:"rule"`
 	Hint    string `json:"hint,omitempty"`
 	StandIn bool   `json:"stand_in,omitempty"`
+	// FromRule is as in Finding.
+	FromRule bool `json:"-"`
 	Who
 }
 
