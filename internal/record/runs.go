@@ -1,0 +1,156 @@
+package record
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/rontye/rontye/flow"
+)
+
+const (
+	extension = ".ndjson"
+	pollEvery = 50 * time.Millisecond
+)
+
+// ErrNoRuns means that nothing has been recorded yet.
+var ErrNoRuns = errors.New("there are no runs yet")
+
+// Run is a record on disk.
+type Run struct {
+	ID   string
+	home string
+}
+
+// Path is the record's file.
+func (r Run) Path() string { return filepath.Join(r.home, "runs", r.ID+extension) }
+
+// List gives the runs under home, oldest first.
+func List(home string) ([]Run, error) {
+	entries, err := os.ReadDir(filepath.Join(home, "runs"))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	var runs []Run
+	for _, e := range entries {
+		if id, ok := strings.CutSuffix(e.Name(), extension); ok && !e.IsDir() {
+			runs = append(runs, Run{id, home})
+		}
+	}
+	return runs, nil
+}
+
+// Find gives the one run whose id starts with prefix, or the newest if prefix is empty.
+func Find(home, prefix string) (Run, error) {
+	runs, err := List(home)
+	switch {
+	case err != nil:
+		return Run{}, err
+	case len(runs) == 0:
+		return Run{}, ErrNoRuns
+	case prefix == "":
+		return runs[len(runs)-1], nil
+	case slices.Contains(runs, Run{prefix, home}):
+		return Run{prefix, home}, nil
+	}
+	runs = slices.DeleteFunc(runs, func(r Run) bool { return !strings.HasPrefix(r.ID, prefix) })
+	switch len(runs) {
+	case 0:
+		return Run{}, fmt.Errorf("no run starts with %q", prefix)
+	case 1:
+		return runs[0], nil
+	}
+	return Run{}, fmt.Errorf("%d runs start with %q, the newest being %s", len(runs), prefix, runs[len(runs)-1].ID)
+}
+
+// Running reports whether a Writer still has the record open.
+func (r Run) Running() bool {
+	f, err := os.Open(r.Path())
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	return isRunning(f)
+}
+
+// Read calls each for every line that the record holds now.
+func (r Run) Read(each func(Line) error) error { return r.scan(func() bool { return false }, each) }
+
+// Follow is Read that goes on until the run or ctx ends. It calls idle before each wait.
+func (r Run) Follow(ctx context.Context, idle func(), each func(Line) error) error {
+	running := true
+	return r.scan(func() bool {
+		if !running {
+			return false
+		}
+		idle()
+		// One more pass after the end picks up the last lines.
+		if running = r.Running(); running {
+			time.Sleep(pollEvery)
+		}
+		return ctx.Err() == nil
+	}, each)
+}
+
+func (r Run) scan(more func() bool, each func(Line) error) error {
+	f, err := os.Open(r.Path())
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	return scan(f, more, each)
+}
+
+// Overview is a run in brief.
+type Overview struct {
+	Run      string    `json:"run"`
+	Started  time.Time `json:"started"`
+	Command  string    `json:"command"`
+	Mode     string    `json:"mode"`
+	Agents   []string  `json:"agents"`
+	Seal     flow.Seal `json:"seal"`
+	Findings int       `json:"findings"`
+	Running  bool      `json:"running"`
+	Exit     *int      `json:"exit"` // nil while running, or if the run was cut short
+	Damaged  bool      `json:"damaged,omitempty"`
+
+	findings map[string]flow.Finding // the last of each id
+}
+
+// Overview reads the record through.
+func (r Run) Overview() (Overview, error) {
+	o := Overview{Run: r.ID, Running: r.Running(), Agents: []string{}, findings: map[string]flow.Finding{}}
+	err := r.Read(func(l Line) error {
+		if t := l.Type(); t == (flow.Request{}).Type() || t == (flow.Connect{}).Type() {
+			return nil // most of a record, and not needed here
+		}
+		agent := ""
+		switch e := l.Event().(type) {
+		case flow.Start:
+			o.Started, o.Command, o.Mode, o.Seal = l.Time(), e.Command, e.Mode, e.Seal
+		case flow.Model:
+			agent = e.Agent
+		case flow.ToolCall:
+			agent = e.Agent
+		case flow.Finding:
+			o.findings[e.ID], agent = e, e.Agent
+		case flow.Exit:
+			o.Exit = &e.Code
+		}
+		if agent != "" && len(o.Agents) < maxItems && !slices.Contains(o.Agents, agent) {
+			o.Agents = append(o.Agents, agent)
+		}
+		return nil
+	})
+	o.Findings = len(o.findings)
+	if _, o.Damaged = errors.AsType[*DamagedError](err); o.Damaged {
+		return o, nil
+	}
+	return o, err
+}

@@ -1,0 +1,199 @@
+// Package record writes, reads and shows what a run did: one JSON object a
+// line, in $RONTYE_HOME/runs/<id>.ndjson.
+package record
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+	"unicode"
+	"unicode/utf16"
+
+	"github.com/rontye/rontye/flow"
+)
+
+// Version is the format's version, the "v" of a start line.
+const Version = 1
+
+const (
+	flushAfter = 50 * time.Millisecond
+	flushAt    = 64 << 10
+	timeFormat = "2006-01-02T15:04:05.000Z"
+)
+
+// Options adjust a Writer.
+type Options struct {
+	// Scrub takes secrets out of each string that the run supplied. It is
+	// called from many goroutines.
+	Scrub func(string) string
+	// OnError is called once, when the record can no longer be written, and
+	// before the Emit that found out returns. The run should stop.
+	OnError func(error)
+}
+
+// Writer is the flow.Sink that keeps a run's record. Whatever it is given, it
+// writes no query, no long path segment and no field of unbounded length.
+type Writer struct {
+	id      string
+	file    *os.File
+	privacy privacy
+	onError func(error)
+
+	mu      sync.Mutex
+	buf     bytes.Buffer
+	encoder *json.Encoder
+	timer   *time.Timer
+	err     error
+	closed  bool
+}
+
+// Create starts a new record under home, which is RONTYE_HOME.
+func Create(home string, opts Options) (*Writer, error) {
+	now := time.Now().UTC()
+	id := fmt.Sprintf("%s-%05x%03x", now.Format("20060102-150405"), now.Nanosecond()/1000, rand.N(1<<12))
+	file, err := createPrivate(Run{ID: id, home: home}.Path())
+	if err != nil {
+		return nil, fmt.Errorf("create the record: %w", err)
+	}
+	markRunning(file)
+	w := &Writer{id: id, file: file, privacy: privacy{opts.Scrub}, onError: opts.OnError}
+	w.encoder = json.NewEncoder(&w.buf)
+	w.encoder.SetEscapeHTML(false)
+	w.timer = time.AfterFunc(time.Hour, func() { _ = w.Flush() }) // OnError hears of a failure
+	return w, nil
+}
+
+func createPrivate(path string) (*os.File, error) {
+	dir := filepath.Dir(path)
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	if err := os.Chmod(dir, 0o700); err != nil {
+		return nil, err
+	}
+	return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+}
+
+// ID is the run's id. Ids sort by time.
+func (w *Writer) ID() string { return w.id }
+
+// Path is the record's file.
+func (w *Writer) Path() string { return w.file.Name() }
+
+// Emit adds a line. A start, finding or exit is written before Emit returns,
+// and any other line within 100 ms. A start gets its version and id here.
+func (w *Writer) Emit(e flow.Event) {
+	e, urgent := w.privacy.event(e), false
+	switch v := e.(type) {
+	case flow.Start:
+		v.V, v.Run, v.Recorded = Version, w.id, true
+		e, urgent = v, true
+	case flow.Finding, flow.Exit:
+		urgent = true
+	}
+	_ = w.locked(func() error { // OnError hears of a failure
+		idle := w.buf.Len() == 0
+		if err := w.encode(e); err != nil {
+			return err
+		}
+		if urgent || w.buf.Len() >= flushAt {
+			return w.write()
+		}
+		if idle {
+			w.timer.Reset(flushAfter)
+		}
+		return nil
+	})
+}
+
+// Flush writes what is buffered, and returns the first failure so far.
+func (w *Writer) Flush() error { return w.locked(w.write) }
+
+// Close flushes, and returns the first failure so far. Later events are dropped.
+func (w *Writer) Close() error {
+	err := w.locked(func() error {
+		w.closed = true
+		if err := w.write(); err != nil {
+			return err
+		}
+		return w.file.Close()
+	})
+	w.timer.Stop()
+	_ = w.file.Close() // still open only after a failure
+	return err
+}
+
+// locked runs step unless the record has failed or ended: a line after a
+// partial write would be damaged too. OnError runs unlocked, so it may Emit.
+func (w *Writer) locked(step func() error) error {
+	w.mu.Lock()
+	var failure error
+	if w.err == nil && !w.closed {
+		if failure = step(); failure != nil {
+			w.err = fmt.Errorf("write the record: %w", failure)
+		}
+	}
+	err := w.err
+	w.mu.Unlock()
+	if failure != nil && w.onError != nil {
+		w.onError(err)
+	}
+	return err
+}
+
+func (w *Writer) write() error {
+	_, err := w.buf.WriteTo(w.file)
+	return err
+}
+
+func (w *Writer) encode(e flow.Event) error {
+	head := append(w.buf.AvailableBuffer(), `{"t":"`...)
+	head = time.Now().UTC().AppendFormat(head, timeFormat)
+	head = append(append(append(head, `","type":"`...), e.Type()...), '"')
+	w.buf.Write(head)
+	start := w.buf.Len()
+	if err := w.encoder.Encode(e); err != nil {
+		return err
+	}
+	fields := w.buf.Bytes()[start:]
+	fields[0] = ',' // joins the event's object to the head
+	for _, c := range fields {
+		if c > '~' {
+			text := string(fields[:len(fields)-1])
+			w.buf.Truncate(start)
+			w.writeEscaped(text)
+			break
+		}
+	}
+	return nil
+}
+
+// writeEscaped escapes the control and bidi characters that JSON lets stand,
+// so that a record is safe to cat.
+func (w *Writer) writeEscaped(line string) {
+	for _, r := range line {
+		if unicode.IsPrint(r) {
+			w.buf.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&w.buf, `\u%04x`, unit)
+		}
+	}
+	w.buf.WriteByte('\n')
+}
+
+// Tee is a flow.Sink that passes each event to several, in order.
+type Tee []flow.Sink
+
+// Emit implements flow.Sink.
+func (t Tee) Emit(e flow.Event) {
+	for _, sink := range t {
+		sink.Emit(e)
+	}
+}
