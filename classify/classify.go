@@ -48,6 +48,7 @@ const (
 	ErrFraming     Unreadable = "malformed event stream"
 	ErrShape       Unreadable = "the reply does not have its protocol's shape"
 	ErrPartialArgs Unreadable = "tool arguments streamed by JSON path"
+	ErrSpan        Unreadable = "a change names no text of the request"
 )
 
 // Call is a tool call, as the model wrote it: mask tokens are not restored.
