@@ -33,6 +33,8 @@ func newRootCommand() *cobra.Command {
 		newRunsCommand(),
 		newExplainCommand(),
 		newTrustCommand(),
+		newInitCommand(),
+		newCheckCommand(),
 		newVersionCommand(),
 	)
 	groupOnly(root)

@@ -32,11 +32,11 @@ func Locate(dir string) (Places, error) {
 	if err != nil {
 		return p, fmt.Errorf("find the working folder: %w", err)
 	}
-	cwd = resolveLinks(cwd)
+	cwd = ResolveLinks(cwd)
 	if p.UserHome, err = p.Resolve(cwd, userHome); err != nil {
 		return p, fmt.Errorf("the home folder: %w", err)
 	}
-	p.UserHome = resolveLinks(p.UserHome)
+	p.UserHome = ResolveLinks(p.UserHome)
 
 	p.Home = filepath.Join(p.UserHome, ".rontye")
 	if home := os.Getenv("RONTYE_HOME"); home != "" {
@@ -44,7 +44,7 @@ func Locate(dir string) (Places, error) {
 			return p, fmt.Errorf("RONTYE_HOME: %w", err)
 		}
 	}
-	p.Home = resolveLinks(p.Home)
+	p.Home = ResolveLinks(p.Home)
 
 	p.Dir = cwd
 	if dir != "" {
@@ -54,18 +54,19 @@ func Locate(dir string) (Places, error) {
 		if info, err := os.Stat(p.Dir); err != nil || !info.IsDir() {
 			return p, fmt.Errorf("-C: %s is not a folder", p.Dir)
 		}
-		p.Dir = resolveLinks(p.Dir)
+		p.Dir = ResolveLinks(p.Dir)
 	}
 	p.Root = p.findRoot()
 	return p, nil
 }
 
-func resolveLinks(path string) string {
+// ResolveLinks follows the links in an absolute path as far as it exists.
+func ResolveLinks(path string) string {
 	if resolved, err := filepath.EvalSymlinks(path); err == nil {
 		return resolved
 	}
 	if parent := filepath.Dir(path); parent != path {
-		return filepath.Join(resolveLinks(parent), filepath.Base(path))
+		return filepath.Join(ResolveLinks(parent), filepath.Base(path))
 	}
 	return path
 }
