@@ -1,0 +1,231 @@
+package landlock
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"io/fs"
+	"net/netip"
+	"sync"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+const maxAddress = 128 // struct sockaddr_storage
+
+// socket is the broker's copy of a socket of the process.
+type socket struct {
+	fd, domain, kind int
+}
+
+func (c *call) socket(arg uint64) (s socket, err error) {
+	if s.fd, err = c.descriptor(arg); err != nil {
+		return s, err
+	}
+	if s.domain, err = unix.GetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_DOMAIN); err != nil {
+		return s, err
+	}
+	s.kind, err = unix.GetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_TYPE)
+	return s, err
+}
+
+func (s socket) isIP() bool { return s.domain == unix.AF_INET || s.domain == unix.AF_INET6 }
+
+func (s socket) blocks() bool {
+	flags, err := unix.FcntlInt(uintptr(s.fd), unix.F_GETFL, 0)
+	return err == nil && flags&unix.O_NONBLOCK == 0
+}
+
+// call makes connect or bind with a raw address.
+func (s socket) call(nr uintptr, addr []byte) error {
+	if _, _, errno := unix.Syscall(nr, uintptr(s.fd), uintptr(unsafe.Pointer(unsafe.SliceData(addr))), uintptr(len(addr))); errno != 0 {
+		return errno
+	}
+	return nil
+}
+
+func (c *call) address(addr, size uint64) ([]byte, error) {
+	if uint32(size) > maxAddress {
+		return nil, unix.EINVAL
+	}
+	return c.bytes(addr, uint64(uint32(size)))
+}
+
+// socketPath returns the path in a Unix address, or "" if it names none.
+func socketPath(addr []byte) string {
+	if len(addr) < 3 || binary.NativeEndian.Uint16(addr) != unix.AF_UNIX {
+		return ""
+	}
+	path, _, _ := bytes.Cut(addr[2:], []byte{0})
+	return string(path)
+}
+
+func ipAddress(addr []byte) (dst netip.AddrPort) {
+	if len(addr) < 8 {
+		return dst
+	}
+	ip := netip.AddrFrom4([4]byte(addr[4:]))
+	if binary.NativeEndian.Uint16(addr) == unix.AF_INET6 && len(addr) >= 24 {
+		ip = netip.AddrFrom16([16]byte(addr[8:]))
+	}
+	return netip.AddrPortFrom(ip, binary.BigEndian.Uint16(addr[2:]))
+}
+
+// route readies s to reach addr, and returns the address for the broker to use.
+func (c *call) route(s socket, addr []byte) ([]byte, error) {
+	if s.isIP() && len(addr) > 0 {
+		var id uint32
+		if n := c.node(); n != nil {
+			id = n.id
+		}
+		return addr, c.hooks.Tag(s.fd, id, ipAddress(addr))
+	}
+	// Abstract names belong to the network namespace.
+	path := socketPath(addr)
+	if s.domain != unix.AF_UNIX || path == "" {
+		return addr, nil
+	}
+	p, err := c.placeAt(atCwd, path)
+	if err != nil {
+		return nil, err
+	}
+	fd, err := c.pin(p, true)
+	if err != nil {
+		return nil, err
+	}
+	o, err := c.locate(fd)
+	if err != nil {
+		return nil, err
+	} else if o.Mode&fs.ModeSocket == 0 {
+		return nil, unix.ECONNREFUSED
+	}
+	if !c.sockets.has(o.ID) {
+		if err := c.hooks.Rules.Connect(c.caller, o.File); err != nil {
+			return nil, err
+		}
+	}
+	return append(addr[:2:2], selfPath(fd)...), nil
+}
+
+func (c *call) connect(fd, addrArg, size uint64) error {
+	s, err := c.socket(fd)
+	if err != nil {
+		return err
+	}
+	addr, err := c.address(addrArg, size)
+	if err == nil {
+		addr, err = c.route(s, addr)
+	}
+	if err != nil {
+		return err
+	}
+	connect := func() (int, error) { return 0, c.within(func() error { return s.call(unix.SYS_CONNECT, addr) }) }
+	if s.kind != unix.SOCK_DGRAM && s.blocks() {
+		c.later = connect
+		return nil
+	}
+	_, err = connect()
+	return err
+}
+
+func (c *call) bind(fd, addrArg, size uint64) error {
+	s, err := c.socket(fd)
+	if err != nil {
+		return err
+	}
+	addr, err := c.address(addrArg, size)
+	if err != nil {
+		return err
+	}
+	if path := socketPath(addr); s.domain == unix.AF_UNIX && path != "" {
+		return c.bindPath(s, addr, path)
+	}
+	if s.domain == unix.AF_NETLINK && c.alone() {
+		return errProceed // so that its address is the process's id, as some expect
+	}
+	if err = c.within(func() error { return s.call(unix.SYS_BIND, addr) }); err == nil && s.isIP() {
+		c.hooks.Bound(s.fd)
+	}
+	return err
+}
+
+// bindPath creates a socket file. Programs read the address back, so it must be
+// bound as they spelled it, from their root and working folder.
+func (c *call) bindPath(s socket, addr []byte, path string) error {
+	p, err := c.placeAt(atCwd, path)
+	if err != nil {
+		return err
+	}
+	e, err := c.entry(p)
+	if err != nil {
+		return err
+	}
+	root, err := c.processRoot()
+	if err != nil {
+		return err
+	}
+	err = c.create(e, Special, func(dir int) error {
+		// No link can change now, so the path still leads to e unless it did before.
+		if again, err := c.entry(p); err != nil || !sameMountedFile(again.dir, e.dir) {
+			return unix.EAGAIN
+		}
+		if dir == e.dir {
+			err = c.bindFrom(root, p.base, s.fd, addr)
+		} else if path[0] == '/' {
+			err = s.call(unix.SYS_BIND, addr)
+		} else {
+			err = errors.Join(unix.Fchdir(dir), s.call(unix.SYS_BIND, append(addr[:2:2], e.name...)), unix.Chdir("/"))
+		}
+		if err != nil {
+			return err
+		}
+		return c.sockets.add(dir, e.name)
+	})
+	if errors.Is(err, unix.EEXIST) {
+		return unix.EADDRINUSE
+	}
+	return err
+}
+
+// socketSet holds the socket files that the run made. Each stays pinned, or a
+// socket of the host could be given the same inode number.
+type socketSet struct {
+	mu      sync.Mutex
+	pinned  map[ID]int
+	sweepAt int
+}
+
+func (s *socketSet) add(dir int, name string) error {
+	fd, err := unix.Openat(dir, name, pinFlags|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return err
+	}
+	st, err := statFD(fd)
+	if err != nil {
+		return errors.Join(err, unix.Close(fd))
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.pinned == nil {
+		s.pinned = map[ID]int{}
+	}
+	if len(s.pinned) >= s.sweepAt {
+		for id, old := range s.pinned {
+			if st, err := statFD(old); err != nil || st.Nlink == 0 {
+				unix.Close(old)
+				delete(s.pinned, id)
+			}
+		}
+		s.sweepAt = 2*len(s.pinned) + 16
+	}
+	s.pinned[idOf(&st)] = fd
+	return nil
+}
+
+func (s *socketSet) has(id ID) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	_, ok := s.pinned[id]
+	return ok
+}

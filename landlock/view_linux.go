@@ -1,0 +1,123 @@
+package landlock
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+// viewSet numbers the files and folders behind the views of a run.
+type viewSet struct {
+	mu    sync.Mutex
+	count int
+}
+
+// Show adds views to the run. Sandboxes already running inside do not see them.
+func (b *Broker) Show(views []View) error {
+	if len(views) == 0 {
+		return nil
+	}
+	b.views.mu.Lock()
+	defer b.views.mu.Unlock()
+	// A link made meanwhile could lead a mount astray.
+	b.names.RLock()
+	defer b.names.RUnlock()
+	root, err := os.OpenRoot(b.init + "/root")
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	var steps []step
+	for _, v := range views {
+		more, alone, err := b.stage(root, v)
+		if steps = append(steps, more...); err == nil && alone {
+			steps, err = nil, b.mount(steps)
+		}
+		if err != nil {
+			return fmt.Errorf("show %s: %w", v.Path, err)
+		}
+	}
+	if err := b.mount(steps); err != nil {
+		return fmt.Errorf("show rontye's files inside the run: %w", err)
+	}
+	return nil
+}
+
+func (b *Broker) mount(steps []step) error {
+	if len(steps) == 0 {
+		return nil
+	}
+	user, err := openNamespace(b.init, "user")
+	if err != nil {
+		return err
+	}
+	defer unix.Close(user)
+	mounts, err := openNamespace(b.init, "mnt")
+	if err != nil {
+		return err
+	}
+	defer unix.Close(mounts)
+	return runHelper(append([]step{
+		sys(unix.SYS_SETNS, num(user), num(unix.CLONE_NEWUSER)),
+		sys(unix.SYS_SETNS, num(mounts), num(unix.CLONE_NEWNS)),
+	}, steps...)...)
+}
+
+// stage writes a view's content into the run's /run, and returns the mounts
+// that put it in its place. Alone means that later views may depend on them.
+func (b *Broker) stage(root *os.Root, v View) (steps []step, alone bool, err error) {
+	write := func(path string) error {
+		return errors.Join(root.MkdirAll(filepath.Dir(path[1:]), 0o755), root.WriteFile(path[1:], v.Content, cmp.Or(v.Mode, 0o644)))
+	}
+	// The nearest of the path and its folders that exists.
+	nearest := v.Path
+	for ; nearest != "/"; nearest = filepath.Dir(nearest) {
+		if _, err := root.Lstat(nearest[1:]); err == nil {
+			break
+		}
+	}
+	run, errRun := statAt(b.root, "run")
+	at, errAt := statAt(b.root, "."+nearest)
+	if err := errors.Join(errRun, errAt); err != nil {
+		return nil, false, err
+	}
+	if idOf(&at).Dev == idOf(&run).Dev {
+		return nil, false, write(v.Path)
+	}
+	b.views.count++
+	backing := Private + "/.views/" + strconv.Itoa(b.views.count)
+	if nearest == v.Path {
+		return []step{bindStep(backing, v.Path)}, false, write(backing)
+	}
+	if nearest == "/" {
+		return nil, false, fs.ErrNotExist
+	}
+	// There is nothing to mount on, so a copy of the folder takes its place, with
+	// each old entry bound into it.
+	if err := write(backing + v.Path[len(nearest):]); err != nil {
+		return nil, false, err
+	}
+	entries, err := fs.ReadDir(root.FS(), nearest[1:])
+	for _, e := range entries {
+		from, to := nearest+"/"+e.Name(), backing+"/"+e.Name()
+		if e.Type()&fs.ModeSymlink != 0 {
+			target, failed := root.Readlink(from[1:])
+			err = errors.Join(err, failed, root.Symlink(target, to[1:]))
+		} else {
+			err = errors.Join(err, placeholder(root.Name()+to, e.IsDir()))
+			steps = append(steps, bindStep(from, to))
+		}
+	}
+	return append(steps, bindStep(backing, nearest)), true, err
+}
+
+func bindStep(from, to string) step {
+	return sys(unix.SYS_MOUNT, str(from), str(to), num(0), num(unix.MS_BIND|unix.MS_REC))
+}
