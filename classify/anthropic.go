@@ -22,7 +22,9 @@ func anthropicText(text string) string { return `{"type":"text","text":` + quote
 
 func (d *anthropic) read(s *stream, root value) bool {
 	k := key{index: root.Get("index").Int()}
-	switch string(root.Get("type").Bytes()) {
+	kind := root.Get("type")
+	s.ambiguous(root.Get("content").IsArray() && kind.Exists() && !kind.Is("message"))
+	switch string(kind.Bytes()) {
 	case "content_block_delta":
 		delta := root.Get("delta")
 		if b := s.byKey[k]; b != nil {

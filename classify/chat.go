@@ -8,7 +8,11 @@ import (
 
 // chat reads Chat Completions. A refused call leaves its list, later calls
 // move up, and the refusal joins the message's content.
-type chat struct{ streamed bool }
+type chat struct {
+	streamed bool
+	choice   int64 // the latest
+	several  bool  // one choice's end is not the reply's
+}
 
 // chatCalls lists a message's calls, that of the older function_call included.
 func chatCalls(m value) (calls []value) {
@@ -35,9 +39,7 @@ func (w written) present() bool { return w.Name != "" || w.hasArgs() }
 func (w written) hasArgs() bool { return w.args.Exists() && !w.args.Is("") }
 
 func (d *chat) read(s *stream, root value) bool {
-	if id := root.Get("id"); !id.Is("") { // Azure's first chunk has empty ones
-		s.head(id, root.Get("model"))
-	}
+	s.head(root.Get("id"), root.Get("model"))
 	if u := root.Get("usage").Or(root.Get("x_groq").Get("usage")); u.Exists() {
 		s.usage(u.Get("prompt_tokens").Int(), u.Get("completion_tokens").Int())
 	} else if t := root.Get("timings"); t.Exists() { // llama.cpp
@@ -46,6 +48,10 @@ func (d *chat) read(s *stream, root value) bool {
 	choices, stop := root.Get("choices"), false
 	for _, choice := range choices.Items() {
 		n := choice.Get("index").Int()
+		if n != d.choice {
+			s.flush(&s.prose)
+			d.choice, d.several = n, true
+		}
 		delta, message := choice.Get("delta"), choice.Get("message")
 		if delta.IsObject() {
 			d.streamed, s.ev.loose = true, true
@@ -59,7 +65,7 @@ func (d *chat) read(s *stream, root value) bool {
 		}
 		stop = stop || len(choice.Get("finish_reason").Bytes()) > 0 || !d.streamed && message.IsObject()
 	}
-	if stop {
+	if stop && (!d.several || !d.streamed) {
 		s.stop()
 	}
 	return choices.IsArray()

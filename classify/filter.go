@@ -85,9 +85,6 @@ func (f *filter) take(chunk []byte, err error) {
 		if errors.As(err, &why) {
 			_ = f.stream.unreadable(why) // the reply ends in it either way
 		}
-		if !eof && !f.stream.hooks.holding() {
-			f.drain()
-		}
 	}
 	if f.err != nil {
 		f.stream.report()
@@ -134,15 +131,11 @@ func (f *filter) split(buf []byte, eof bool) (rest []byte, err error) {
 // not at all.
 func (f *filter) giveUp(err error) {
 	if f.err = f.stream.unreadable(reason(err)); f.err == nil {
-		f.drain()
+		f.stream.finish()
+		f.stream.release()
+		f.out = append(f.out, f.in...)
+		f.in, f.blind = nil, true
 	}
-}
-
-// drain passes all that waits. It is for replies whose calls are not held.
-func (f *filter) drain() {
-	f.stream.abandon()
-	f.out = append(f.out, f.in...)
-	f.in, f.blind = nil, true
 }
 
 func (f *filter) Close() error {

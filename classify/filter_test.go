@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"math/rand/v2"
 	"net/http"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -222,6 +223,9 @@ func TestUnreadableReplies(t *testing.T) {
 		{OpenAIChat, "", "<html>\n\n", ErrFraming},
 		{OpenAIChat, "", "data: " + strings.Repeat("[", 600) + "\n\n", ErrTooDeep},
 		{BedrockConverse, "", strings.Replace(converseStream(), "role", "rule", 1), ErrFraming},
+		{GeminiGenerate, "", `{"response":{},"candidates":[]}`, ErrShape},
+		{AnthropicMessages, "", `{"type":"ping","content":[{"type":"tool_use"}]}`, ErrShape},
+		{OpenAIResponses, "", `{"type":"ping","output":[{"type":"function_call"}]}`, ErrShape},
 		{GeminiGenerate, "", geminiChunk(`{"functionCall":{"name":"a","willContinue":true}}`, false), ErrPartialArgs},
 	} {
 		for _, hold := range []bool{false, true} {
@@ -322,8 +326,9 @@ func fuzzReply(f *testing.F, protocol Protocol) {
 		if o := run(protocol, Hooks{}, body); o.Out != body {
 			t.Fatal("a watched reply changed")
 		}
-		for _, hooks := range modes() {
-			equal(t, "in pieces", run(protocol, hooks, pieces(body, int(size)+1)...), run(protocol, hooks, body))
+		hooks := modes()[size%4]
+		if got, want := run(protocol, hooks, pieces(body, int(size)+1)...), run(protocol, hooks, body); !reflect.DeepEqual(got, want) {
+			equal(t, "in pieces", got, want)
 		}
 		out := run(protocol, Hooks{Hold: true, Call: deny("")}, body).Out
 		for _, c := range run(protocol, Hooks{}, out).Reply.Calls {

@@ -21,6 +21,7 @@ func geminiBody(root value) value { return root.Get("response").Or(root) }
 
 func (*gemini) read(s *stream, root value) bool {
 	body := geminiBody(root)
+	s.ambiguous(body != root && root.Get("candidates").Exists())
 	s.head(body.Get("responseId"), body.Get("modelVersion"))
 	u := body.Get("usageMetadata")
 	s.usage(u.Get("promptTokenCount").Int(), u.Get("candidatesTokenCount").Int()+u.Get("thoughtsTokenCount").Int())

@@ -75,6 +75,8 @@ func callKey(id string) key { return key{index: -3, id: id} }
 
 func (d *responses) read(s *stream, root value) bool {
 	kind := root.Get("type").Bytes()
+	s.ambiguous(len(kind) > 0 && root.Get("output").IsArray() && holdsCall(root.Get("output")))
+	s.ambiguous(root.Get("response").Exists() && root.Get("item").Or(root.Get("delta")).Or(root.Get("arguments")).Or(root.Get("input")).Exists())
 	switch string(kind) {
 	case "response.output_text.delta":
 		d.textSource = inDeltas
@@ -93,6 +95,7 @@ func (d *responses) read(s *stream, root value) bool {
 		d.item(s, k, root.Get("item"), bytes.HasSuffix(kind, []byte(".done")))
 	case "response.completed", "response.incomplete", "response.failed", "response.done":
 		d.response(s, root.Get("response"))
+		s.finish()
 	case "error":
 		s.finish()
 	case "keepalive", "ping":
@@ -102,9 +105,10 @@ func (d *responses) read(s *stream, root value) bool {
 			return false
 		}
 		d.response(s, root)
+		s.finish()
 	default:
 		if response := root.Get("response"); response.Exists() {
-			s.head(response.Get("id"), response.Get("model"))
+			d.response(s, response)
 		} else if b := s.byKey[itemKey(root)]; b != nil {
 			d.progress(s, b, root)
 		}
@@ -183,7 +187,15 @@ func (d *responses) response(s *stream, r value) {
 		}
 		s.close(b)
 	}
-	s.finish()
+}
+
+func holdsCall(output value) bool {
+	for _, item := range output.Items() {
+		if _, ok := responsesCall(item); ok {
+			return true
+		}
+	}
+	return false
 }
 
 func (d *responses) refuse(s *stream, ev *event, root value) []payload {
@@ -193,7 +205,7 @@ func (d *responses) refuse(s *stream, ev *event, root value) []payload {
 	var out []payload
 	r := root.Get("response")
 	switch b := ev.struck(); {
-	case !root.Get("type").Exists():
+	case len(root.Get("type").Bytes()) == 0:
 		return same(root, s.replaceCalls(ev, root.Get("output"), true, responsesCall, message)...)
 	case r.Exists():
 		if ev.tail {
@@ -279,6 +291,8 @@ func (*responses) result(b *block) string {
 		kind, rest = "tool_search_output", `"execution":"client","status":"completed","tools":[]`
 	case "shell_call":
 		rest = `"output":[{"stdout":"","stderr":` + text + `,"outcome":{"type":"exit","exit_code":1}}]`
+	case "local_shell_call":
+		rest += `,"id":` + id
 	case "apply_patch_call":
 		rest += `,"status":"failed"`
 	case "computer_call":

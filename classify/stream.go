@@ -308,10 +308,12 @@ func (s *stream) end() error {
 	return nil
 }
 
-// abandon releases everything, for a reply whose calls are not held.
-func (s *stream) abandon() {
-	s.finish()
-	s.release()
+// ambiguous fails an event that has two shapes at once, as the agent might
+// read the other.
+func (s *stream) ambiguous(both bool) {
+	if both {
+		s.failure = ErrShape
+	}
 }
 
 func (s *stream) report() {

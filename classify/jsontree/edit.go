@@ -1,8 +1,9 @@
 package jsontree
 
 import (
-	"bytes"
 	"cmp"
+	"encoding/binary"
+	"math/bits"
 	"slices"
 	"strconv"
 	"strings"
@@ -120,6 +121,8 @@ func Escape(s string) string {
 			out = append(out, '\\', c)
 		case c == '\n':
 			out = append(out, '\\', 'n')
+		case c == '\t':
+			out = append(out, '\\', 't')
 		case c < ' ':
 			out = append(out, '\\', 'u', '0', '0', hex[c>>4], hex[c&15])
 		default:
@@ -129,37 +132,52 @@ func Escape(s string) string {
 	return string(out)
 }
 
-func unescape(dst, raw []byte) []byte {
-	dst = slices.Grow(dst, len(raw))
-	for {
-		i := bytes.IndexByte(raw, '\\')
-		if i < 0 {
-			return append(dst, raw...)
+// unescape decodes raw into buf, which it may replace. Source code has an
+// escape every few bytes, too close for IndexByte to pay, so it goes by words.
+func unescape(buf, raw []byte) []byte {
+	const ones, word = 0x0101010101010101, 8
+	// Only a broken escape grows, by half.
+	size := len(raw) + len(raw)/2 + word
+	out := slices.Grow(buf[:0], size)[:size]
+	n := 0
+	for i := 0; i < len(raw); {
+		if i+word < len(raw) {
+			w := binary.LittleEndian.Uint64(raw[i:])
+			binary.LittleEndian.PutUint64(out[n:], w)
+			w ^= ones * '\\'
+			found := (w - ones) &^ w & (ones << 7)
+			if found == 0 {
+				i, n = i+word, n+word
+				continue
+			}
+			plain := bits.TrailingZeros64(found) / 8
+			i, n = i+plain, n+plain
+			if c := short[raw[i+1]]; c != 0 {
+				out[n] = c
+				i, n = i+2, n+1
+				continue
+			}
+		} else if raw[i] != '\\' {
+			out[n] = raw[i]
+			i, n = i+1, n+1
+			continue
 		}
 		r, width := escaped(raw[i:])
-		dst = utf8.AppendRune(append(dst, raw[:i]...), r)
-		raw = raw[i+width:]
+		i, n = i+width, n+utf8.EncodeRune(out[n:], r)
 	}
+	return out[:n]
 }
+
+// short maps the letter of a two-byte escape to what it stands for.
+var short = [256]byte{'n': '\n', 't': '\t', 'r': '\r', 'b': '\b', 'f': '\f', '"': '"', '\\': '\\', '/': '/'}
 
 // escaped decodes the escape at the start of raw.
 func escaped(raw []byte) (r rune, width int) {
 	if len(raw) < 2 {
 		return utf8.RuneError, 1
 	}
-	switch raw[1] {
-	case 'n':
-		return '\n', 2
-	case 't':
-		return '\t', 2
-	case 'r':
-		return '\r', 2
-	case 'b':
-		return '\b', 2
-	case 'f':
-		return '\f', 2
-	case '"', '\\', '/':
-		return rune(raw[1]), 2
+	if c := short[raw[1]]; c != 0 {
+		return rune(c), 2
 	}
 	switch r = codeUnit(raw); {
 	case r < 0:

@@ -79,7 +79,7 @@ func (v Value) Decode(buf *[]byte) []byte {
 	if bytes.IndexByte(raw, '\\') < 0 {
 		return raw
 	}
-	*buf = unescape((*buf)[:0], raw)
+	*buf = unescape(*buf, raw)
 	return *buf
 }
 
