@@ -97,9 +97,14 @@ var install = sync.OnceValue(func() error {
 	if err != nil {
 		return fmt.Errorf("find the module: %w", err)
 	}
-	build := exec.Command("go", "build", "-o", target, "./cmd/rontye")
+	flags, cgo := []string{"build", "-o", target}, "CGO_ENABLED=0"
+	if os.Getenv("RONTYE_TEST_RACE") == "1" {
+		// The detector needs cgo; the tags keep lookups as they are without it.
+		flags, cgo = append(flags, "-race", "-tags=netgo,osusergo"), "CGO_ENABLED=1"
+	}
+	build := exec.Command("go", append(flags, "./cmd/rontye")...)
 	build.Dir = filepath.Dir(strings.TrimSpace(string(gomod)))
-	build.Env = append(os.Environ(), "CGO_ENABLED=0")
+	build.Env = append(os.Environ(), cgo)
 	if out, err := build.CombinedOutput(); err != nil {
 		return fmt.Errorf("build rontye: %w\n%s", err, out)
 	}
