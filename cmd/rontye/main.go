@@ -35,6 +35,7 @@ func newRootCommand() *cobra.Command {
 		newTrustCommand(),
 		newInitCommand(),
 		newCheckCommand(),
+		newHookCommand(),
 		newVersionCommand(),
 	)
 	groupOnly(root)
