@@ -5,6 +5,7 @@ import (
 	"crypto/x509"
 	"net"
 	"net/netip"
+	"sync"
 	"time"
 
 	"github.com/rontye/rontye/tls"
@@ -38,4 +39,26 @@ type Resolver interface {
 	Exchange(ctx context.Context, query []byte) ([]byte, error)
 	// Search lists the host's search domains, in lower case with no outer dots.
 	Search() []string
+}
+
+func (c Config) withDefaults() Config {
+	if c.Getenv == nil {
+		c.Getenv = func(string) string { return "" }
+	}
+	if c.Dial == nil {
+		c.Dial = func(ctx context.Context, network string, addr netip.AddrPort) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, network, addr.String())
+		}
+	}
+	if c.Resolver == nil {
+		c.Resolver = newHostResolver("/etc/resolv.conf", c.Dial)
+	}
+	if c.Roots == nil {
+		c.Roots = func() *x509.CertPool { return tls.HostRoots(c.Getenv) }
+	}
+	c.Roots = sync.OnceValue(c.Roots)
+	if c.Now == nil {
+		c.Now = time.Now
+	}
+	return c
 }

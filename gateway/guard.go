@@ -48,7 +48,7 @@ type Flow struct {
 	Host string
 	Port uint16
 	// Dst is where the process sent the flow, often an address from the pool.
-	// It is zero for a flow that was asked of the gateway as a proxy.
+	// It is zero for a name that was asked of the gateway as a proxy.
 	Dst netip.AddrPort
 	// Claimed means that Host is only the client's word: the flow went to a
 	// bare address. Before any byte is sent the gateway resolves Host, and

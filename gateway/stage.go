@@ -42,7 +42,7 @@ type Exchange struct {
 type Stage interface {
 	// Request runs before the upstream lookup and dial. It may edit r.Header,
 	// read r.Body, and wrap or replace it. A stage that changes the length must
-	// set r.ContentLength, to -1 if unknown.
+	// set r.ContentLength, to -1 if unknown. r.Context ends when the gateway closes.
 	Request(r *http.Request) error
 	// Response runs on the final response's head, a 101 included. It may edit
 	// the status and header, and wrap or replace r.Body, of which each Read is

@@ -1,0 +1,116 @@
+package gateway
+
+import (
+	"cmp"
+	"crypto/tls"
+	"slices"
+	"strings"
+
+	"github.com/rontye/rontye/flow"
+	peek "github.com/rontye/rontye/tls"
+)
+
+const (
+	protoHTTP1 = "http/1.1"
+	protoH2    = "h2"
+)
+
+// offer carries one handshake's settings to the shared configuration.
+type offer struct {
+	*stream
+	config *tls.Config
+}
+
+// serverConfig is shared by all flows, so that they share its ticket keys.
+func serverConfig() *tls.Config {
+	return &tls.Config{GetConfigForClient: func(h *tls.ClientHelloInfo) (*tls.Config, error) {
+		return h.Conn.(offer).config, nil
+	}}
+}
+
+// serveTLS decides a flow by its ClientHello, and relays or decrypts it.
+func (s *session) serveTLS(c *stream) {
+	s.at.Proto = flow.TLS
+	c.within(headTimeout)
+	hello, raw, err := peek.ReadHello(c)
+	c.unread(raw)
+	name, valid := cleanHost(hello.ServerName)
+	if err != nil || !valid && hello.ServerName != "" {
+		s.denial = flow.Decision{Rule: RuleMalformed}
+		s.begin()
+		s.refuse(c, s.decision)
+		return
+	}
+	agrees := s.claim(name)
+	if s.begin(); !agrees {
+		s.decision = s.fronted(name, s.at.Host)
+	}
+	if s.decision.Allow && s.decision.Passthrough {
+		c.within(0)
+		s.passThrough(c)
+		return
+	}
+	s.secure, s.serverName = true, cmp.Or(name, s.at.Host)
+	if inner := s.terminate(c, hello.Protocols); inner != nil {
+		defer inner.Close()
+		s.serve(inner)
+	}
+}
+
+func (s *session) passThrough(c *stream) {
+	if d := s.admit(); !d.Allow {
+		s.refuse(c, d)
+	} else if up := s.openRaw(c, true); up != nil {
+		down := &leg{stream: c}
+		splice(down, &leg{stream: up.stream})
+		s.bytesUp = down.sent
+	}
+}
+
+// terminate shakes hands as the origin. If that fails, it reports why and
+// returns nil.
+func (s *session) terminate(c *stream, protocols []string) *stream {
+	leaf, err := s.g.cfg.CA.Leaf(s.serverName, s.g.cfg.Now())
+	if err != nil {
+		s.open(Opened{Decision: s.decision, Error: "no certificate can be made for this name"})
+		return nil
+	}
+	config := &tls.Config{
+		Certificates: []tls.Certificate{*leaf},
+		// This leg never leaves the machine, so it can do without the cost of
+		// a post-quantum exchange.
+		CurvePreferences:            []tls.CurveID{tls.X25519, tls.CurveP256, tls.CurveP384, tls.CurveP521},
+		DynamicRecordSizingDisabled: true,
+	}
+	if s.protocol = chooseProtocol(protocols); s.protocol != "" {
+		config.NextProtos = []string{s.protocol}
+	}
+	conn := tls.Server(offer{c, config}, s.g.serverTLS)
+	if err := conn.Handshake(); err != nil {
+		o := Opened{Decision: s.decision}
+		if s.decision.Allow {
+			// Many clients just hang up on a certificate that they do not trust.
+			o.Error, o.Hint = "the client broke off the TLS handshake; it may not trust rontye's CA", passthroughHint(s.flow.Host)
+			if strings.Contains(alert(err), "certificate") {
+				o.Error = "the client rejected rontye's CA"
+			}
+		}
+		s.open(o)
+		return nil
+	}
+	return c.wrap(conn)
+}
+
+// chooseProtocol answers ALPN before the origin has been asked. Either version
+// of HTTP can be carried to any origin; another protocol is offered on as it is.
+func chooseProtocol(offered []string) string {
+	switch {
+	case slices.Contains(offered, protoH2):
+		return protoH2
+	case slices.Contains(offered, protoHTTP1):
+		return protoHTTP1
+	case len(offered) > 0:
+		return offered[0]
+	}
+	return ""
+}
