@@ -14,6 +14,7 @@ package landlock
 import (
 	"io/fs"
 	"net/netip"
+	"time"
 
 	"github.com/rontye/rontye/flow"
 )
@@ -48,6 +49,8 @@ type File struct {
 	Mode   fs.FileMode
 	ID     ID
 	Links  uint32
+	// Changed is when its content, mode or number of links last changed.
+	Changed time.Time
 	// Content reads this very file, up to limit bytes, and fails if it is longer.
 	Content func(limit int64) ([]byte, error)
 }

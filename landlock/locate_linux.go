@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -61,8 +62,8 @@ func (c *call) locate(fd int) (*object, error) {
 	return o, nil
 }
 
-// onOwn tells the run's own tmpfs at dir, and devices, from a folder of the
-// host that was bound below it.
+// onOwn tells the run's own file system at dir, and devices, from a folder of
+// the host that was bound below it.
 func (c *call) onOwn(o *object, dir string) bool {
 	if o.Mode&fs.ModeCharDevice != 0 {
 		return true
@@ -163,7 +164,8 @@ func (b *Broker) file(path string, st *unix.Statx_t, fd int) File {
 	default:
 		mode |= fs.ModeIrregular
 	}
-	return File{Path: path, Exists: true, Mode: mode, ID: idOf(st), Links: st.Nlink, Content: func(limit int64) ([]byte, error) {
+	changed := time.Unix(st.Ctime.Sec, int64(st.Ctime.Nsec))
+	return File{Path: path, Exists: true, Mode: mode, ID: idOf(st), Links: st.Nlink, Changed: changed, Content: func(limit int64) ([]byte, error) {
 		if !mode.IsRegular() {
 			return nil, unix.EACCES
 		}

@@ -162,6 +162,10 @@ func (c *call) openProc(o *object, flags int, writes bool) error {
 	if _, err := strconv.Atoi(first); writes && err != nil {
 		return unix.EACCES // the host's settings, which its root could write
 	}
+	// The broker may trace any process of the run, but nobody may trace init.
+	if _, err := statAt(c.root, "proc/1/task/"+first); err == nil && strings.HasSuffix(o.inProc, "/mem") && c.onOwn(o, "/proc") {
+		return unix.EACCES
+	}
 	var fd int
 	err := c.within(func() (err error) {
 		if strings.HasSuffix(o.inProc, "id_map") || writes && strings.HasSuffix(o.inProc, "/setgroups") {

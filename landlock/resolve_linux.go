@@ -211,7 +211,7 @@ func (c *call) entry(p place) (e entry, err error) {
 }
 
 func statAt(dir int, name string) (st unix.Statx_t, err error) {
-	const mask = unix.STATX_TYPE | unix.STATX_MODE | unix.STATX_NLINK | unix.STATX_INO | unix.STATX_MNT_ID
+	const mask = unix.STATX_TYPE | unix.STATX_MODE | unix.STATX_NLINK | unix.STATX_INO | unix.STATX_CTIME | unix.STATX_MNT_ID
 	err = unix.Statx(dir, name, unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW, mask, &st)
 	return st, err
 }
