@@ -96,7 +96,7 @@ func parseFile(path string, data []byte) (*file, error) {
 	known, open := strings.Fields(knownKeys), strings.Fields(openTables)
 	for _, key := range meta.Keys() {
 		name := key.String()
-		if slices.Contains(open, name) && meta.Type(key...) != "Hash" {
+		if slices.Contains(open, name) && meta.Type(key...) != "Hash" && meta.Type(key...) != "" {
 			return nil, fmt.Errorf("%s: %s must be a table, as in { name = … }", f.position(key, ""), name)
 		}
 		if !slices.Contains(known, name) && !slices.Contains(open, key[:len(key)-1].String()) {
@@ -104,9 +104,31 @@ func parseFile(path string, data []byte) (*file, error) {
 		}
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s: %s", path, strings.TrimPrefix(err.Error(), "toml: "))
+		return nil, typeError(path, err)
 	}
 	return f, nil
+}
+
+// typeError rewords the decoder's complaint about a value of the wrong type,
+// which it gives only as text and in Go's terms.
+func typeError(path string, err error) error {
+	var line int
+	var key string
+	if _, scanErr := fmt.Sscanf(err.Error(), "toml: line %d (last key %q)", &line, &key); scanErr != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	want := "a table"
+	switch text := err.Error(); {
+	case key == "tools.deny":
+		want = "tables, each headed [[tools.deny]]"
+	case strings.HasSuffix(text, "slice"):
+		want = "a list in square brackets"
+	case strings.HasSuffix(text, "string"):
+		want = "text in quotes"
+	case strings.HasSuffix(text, "boolean"):
+		want = "true or false"
+	}
+	return fmt.Errorf("%s:%d: %s takes %s", path, line, key, want)
 }
 
 // tooDeep gives the first line on which brackets or a dotted key pass

@@ -67,7 +67,8 @@ func Parse(path string, data []byte) (*File, error) {
 		return nil, err
 	}
 	f := &File{Path: path, root: &node{}}
-	keys, err := f.topLevel(strings.ReplaceAll(text, "\r\n", "\n"))
+	// The lexer drops some tokens that no line end follows.
+	keys, err := f.topLevel(strings.ReplaceAll(text, "\r\n", "\n") + "\n")
 	if err != nil {
 		return nil, err
 	}

@@ -12,6 +12,7 @@ import (
 type View struct {
 	out    io.Writer
 	zone   *time.Location
+	known  map[string]flow.Finding // from the overview
 	latest map[string]flow.Finding
 	shown  map[string]string // each finding's sentence as last printed
 	order  []string
@@ -21,7 +22,7 @@ type View struct {
 // NewView prints times in zone. Each finding that the overview knows appears
 // once, where it was raised, with its last totals.
 func NewView(out io.Writer, zone *time.Location, o Overview) *View {
-	return &View{out: out, zone: zone, latest: o.findings, shown: map[string]string{}}
+	return &View{out: out, zone: zone, known: o.findings, latest: map[string]flow.Finding{}, shown: map[string]string{}}
 }
 
 // Print shows one line, unless its type is unknown or it only updates a finding.
@@ -37,7 +38,7 @@ func (v *View) Print(l Line) error {
 			v.latest[f.ID] = f
 			return nil
 		}
-		if final, ok := v.latest[f.ID]; ok {
+		if final, ok := v.known[f.ID]; ok {
 			f, e = final, final
 		}
 		v.latest[f.ID], v.order = f, append(v.order, f.ID)
