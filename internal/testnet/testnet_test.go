@@ -159,3 +159,11 @@ func TestRecord(t *testing.T) {
 		t.Errorf("findings: %+v", f)
 	}
 }
+
+func TestRealBinary(t *testing.T) {
+	t.Parallel()
+	n := testnet.New(t)
+	version := n.Rontye("version").OK()
+	equal(t, "names itself", strings.HasPrefix(version, "rontye"), true)
+	equal(t, "from the PATH", n.Host.Sh("rontye version").OK(), version)
+}
