@@ -73,8 +73,9 @@ func TestShell(t *testing.T) {
 func TestPlanJoinsWhatIsThere(t *testing.T) {
 	etc := t.TempDir()
 	for name, text := range map[string]string{
-		"codex/hooks.json":               `{"hooks":{"PreToolUse":[{"matcher":"admin"}]}} // site`,
-		"qwen-code/system-defaults.json": "{",
+		"codex/hooks.json":                                       `{"hooks":{"PreToolUse":[{"matcher":"admin"}]}} // site`,
+		"qwen-code/system-defaults.json":                         "{",
+		"opencode/node_modules/@opencode-ai/plugin/package.json": "{}",
 	} {
 		path := filepath.Join(etc, name)
 		if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
@@ -84,7 +85,7 @@ func TestPlanJoinsWhatIsThere(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	env := map[string]string{opencodeVar: `{"plugin":["mine"]}`}
+	env := map[string]string{opencodeVar: `{"plugin":["mine"]}`, "XDG_CONFIG_HOME": etc}
 	p := Run{Binary: "/a b/rontye", Dir: "/x y", Etc: etc, Getenv: func(name string) string { return env[name] }}.Plan()
 	want := `[{"matcher":"admin"},{"matcher":"*","hooks":[{"type":"command","command":"'/a b/rontye' hook check"}]}]`
 	if got := gjson.GetBytes(p.System[1].Content, "hooks.PreToolUse").Raw; got != want {
@@ -97,6 +98,15 @@ func TestPlanJoinsWhatIsThere(t *testing.T) {
 	}
 	if len(p.Skipped) != 1 || !strings.Contains(p.Skipped[0].Error(), "no hook for qwen-code") {
 		t.Errorf("skipped: %v", p.Skipped)
+	}
+}
+
+func TestPlanDoesNotMakeOpencodeWait(t *testing.T) {
+	empty := t.TempDir()
+	env := map[string]string{"HOME": empty}
+	p := Run{Binary: "/rontye", Dir: "/x", Project: empty, Etc: empty, Getenv: func(name string) string { return env[name] }}.Plan()
+	if len(p.Skipped) > 0 || len(p.Env) != 2 || strings.Contains(strings.Join(p.Env, " "), opencodeVar) {
+		t.Errorf("%q, %v", p.Env, p.Skipped)
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"net/url"
+	"os"
 	"path/filepath"
 	"strings"
 
@@ -43,6 +44,8 @@ type Run struct {
 	Binary string
 	// Dir is a folder that the run can read, at the same path inside.
 	Dir string
+	// Project is the project's root.
+	Project string
 	// Etc is the system's settings folder; empty for /etc.
 	Etc string
 	// Getenv reads the environment that the command would get.
@@ -98,7 +101,28 @@ func (r Run) join(path string) ([]byte, error) {
 
 const opencodeVar = "OPENCODE_CONFIG_CONTENT"
 
+// opencodeReady reports whether opencode has its packages. Once any plugin is
+// configured it waits for them at start, for over a minute if the run cannot
+// reach the registry, and no explanation is worth that.
+func (r Run) opencodeReady() bool {
+	exists := func(path ...string) bool {
+		_, err := os.Stat(filepath.Join(path...))
+		return err == nil
+	}
+	const installed = "node_modules/@opencode-ai/plugin"
+	home := r.Getenv("HOME")
+	for _, dir := range []string{filepath.Join(home, ".opencode"), filepath.Join(r.Project, ".opencode"), r.Getenv("OPENCODE_CONFIG_DIR")} {
+		if exists(dir) && !exists(dir, installed) {
+			return false
+		}
+	}
+	return exists(cmp.Or(r.Getenv("XDG_CONFIG_HOME"), filepath.Join(home, ".config")), "opencode", installed)
+}
+
 func (r Run) addOpencode(p *Plan) error {
+	if !r.opencodeReady() {
+		return nil
+	}
 	config := string(pretty.Spec([]byte(cmp.Or(strings.TrimSpace(r.Getenv(opencodeVar)), "{}"))))
 	if err := checkObject(config); err != nil {
 		return err
