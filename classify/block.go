@@ -32,6 +32,13 @@ type key struct {
 	id            string
 }
 
+// Indexes of keys that have no place in the reply.
+const (
+	byItemID = -1 - iota
+	byCallID
+	unindexed
+)
+
 // block is a tool call being assembled.
 type block struct {
 	Call     // Args holds the arguments as last stated whole
@@ -121,11 +128,7 @@ func (s *stream) extend(b *block, piece value) {
 }
 
 // whole takes a call that comes in one piece.
-func (s *stream) whole(w written) *block {
-	b := s.open(key{index: -2}, w)
-	s.close(b)
-	return b
-}
+func (s *stream) whole(w written) { s.close(s.open(key{index: unindexed}, w)) }
 
 func (s *stream) close(b *block) {
 	if !b.closed {

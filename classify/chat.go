@@ -90,11 +90,11 @@ func (d *chat) message(s *stream, choice int64, m value) {
 	}
 	for _, v := range chatCalls(m) {
 		w := chatCall(v)
-		b := s.byKey[key{choice: choice, index: -1, id: w.ID}]
+		b := s.byKey[key{choice: choice, index: byCallID, id: w.ID}]
 		if b != nil && w.ID != "" {
 			s.state(b, w)
 		} else {
-			b = s.open(key{choice: choice, index: -2}, w)
+			b = s.open(key{choice: choice, index: unindexed}, w)
 		}
 		s.close(b)
 	}
@@ -105,7 +105,7 @@ func (*chat) piece(s *stream, choice int64, v value) {
 	b := s.byKey[k]
 	if b == nil || startsAnother(b, w) {
 		b = s.open(k, written{Call: w.Call})
-		s.index(key{choice: choice, index: -1, id: w.ID}, b)
+		s.index(key{choice: choice, index: byCallID, id: w.ID}, b)
 		s.ev.calls = s.ev.calls[:len(s.ev.calls)-1] // extend ties it again
 	}
 	b.ID = cmp.Or(b.ID, w.ID)

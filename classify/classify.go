@@ -27,8 +27,8 @@ const (
 	// MaxBody bounds a decoded request, one event of a reply, and all that is
 	// kept of a reply at one time.
 	MaxBody = 128 << 20
-	// MaxBlocks bounds the tool calls and text blocks of one reply.
-	MaxBlocks = 4096
+	// MaxCalls bounds the tool calls of one reply.
+	MaxCalls = 4096
 )
 
 // Unreadable says why traffic could not be read. It never holds text from the

@@ -240,7 +240,7 @@ func TestUnreadableReplies(t *testing.T) {
 	equal(t, "other JSON", run(OpenAIChat, Hooks{}, `{"ok":true}`).Why, ErrShape)
 	equal(t, "an error", run(OpenAIChat, Hooks{}, `{"error":{"message":"busy"}}`).Why, "")
 	equal(t, "not gzip", pump(OpenAIChat, http.Header{"Content-Encoding": {"gzip"}}, strings.NewReader("plain text here"), Hooks{}, new(bytes.Buffer)).Why, ErrCompression)
-	flood := strings.Repeat(`{"message":{"tool_calls":[{"function":{"name":"a"}}]}}`, MaxBlocks+1)
+	flood := strings.Repeat(`{"message":{"tool_calls":[{"function":{"name":"a"}}]}}`, MaxCalls+1)
 	equal(t, "too many calls", run(OllamaChat, Hooks{}, flood).Why, ErrTooLarge)
 }
 

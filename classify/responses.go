@@ -68,10 +68,10 @@ func itemKey(root value) key {
 	if index := root.Get("output_index"); index.Exists() {
 		return key{index: index.Int()}
 	}
-	return key{index: -1, id: root.Get("item_id").Or(root.Get("item").Get("id")).Str()}
+	return key{index: byItemID, id: root.Get("item_id").Or(root.Get("item").Get("id")).Str()}
 }
 
-func callKey(id string) key { return key{index: -3, id: id} }
+func callKey(id string) key { return key{index: byCallID, id: id} }
 
 func (d *responses) read(s *stream, root value) bool {
 	kind := root.Get("type").Bytes()

@@ -128,7 +128,7 @@ func (s *stream) feed(f frame) error {
 	} else {
 		s.hold(ev)
 	}
-	if s.size > MaxBody || len(s.calls) > MaxBlocks || len(s.reply.Calls) > MaxBlocks {
+	if s.size > MaxBody || len(s.calls) > MaxCalls || len(s.reply.Calls) > MaxCalls {
 		return ErrTooLarge
 	}
 	return nil
