@@ -10,11 +10,15 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/rontye/rontye/flow"
 )
+
+// drainWait is how long a refused body of unknown length is counted.
+const drainWait = 500 * time.Millisecond
 
 // responder is the client's side of an exchange, in one version of HTTP.
 type responder interface {
@@ -27,8 +31,6 @@ type responder interface {
 	upgrade(x *exchange, resp *http.Response, o *origin) error
 	// stopBody makes reads of the request body fail, one in progress too.
 	stopBody()
-	// drainBody reads what is left of the request body, for a short while.
-	drainBody(body io.Reader)
 }
 
 // exchange is the pipeline that every version of HTTP shares.
@@ -76,16 +78,30 @@ func (x *exchange) run(malformed error) error {
 		err = x.forward()
 	}
 	if err != nil {
+		// A client stops sending once it has the refusal, so count first.
+		if errors.As(err, new(*Refusal)) && x.Status == 0 && declared < 0 && !x.expecting && malformed == nil {
+			x.drain()
+		}
 		err = x.fail(err)
-	}
-	if !x.Decision.Allow && declared < 0 && !x.expecting && malformed == nil {
-		x.client.drainBody(&x.in)
 	}
 	if x.BytesUp += x.in.count.Load(); !x.Decision.Allow {
 		x.BytesUp = max(x.BytesUp, declared)
 	}
 	x.s.g.guard.Report(Finished{&x.Exchange})
 	return err
+}
+
+// drain reads what is left of the request body, for a short while.
+func (x *exchange) drain() {
+	stopped := make(chan struct{})
+	timer := time.AfterFunc(drainWait, func() {
+		x.client.stopBody()
+		close(stopped)
+	})
+	_, _ = io.Copy(io.Discard, &x.in)
+	if !timer.Stop() {
+		<-stopped
+	}
 }
 
 // decide checks the request's head and runs its stage.

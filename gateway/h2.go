@@ -8,7 +8,6 @@ import (
 	"net"
 	"net/http"
 	"sync"
-	"time"
 )
 
 const maxStreams = 250
@@ -138,8 +137,3 @@ func (c h2Client) respond(x *exchange, resp *http.Response, _ []string, prompt b
 func (h2Client) upgrade(*exchange, *http.Response, *origin) error { return errors.ErrUnsupported }
 
 func (c h2Client) stopBody() { c.body.Close() }
-
-func (c h2Client) drainBody(body io.Reader) {
-	defer time.AfterFunc(doubtWait, c.stopBody).Stop()
-	_, _ = io.Copy(io.Discard, body)
-}

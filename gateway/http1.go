@@ -169,10 +169,3 @@ func (c *http1Client) respond(x *exchange, resp *http.Response, names []string, 
 }
 
 func (c *http1Client) stopBody() { c.interrupt(); c.last = true }
-
-func (c *http1Client) drainBody(body io.Reader) {
-	c.unwatch()
-	c.within(time.Second)
-	_, _ = io.Copy(io.Discard, body)
-	c.within(0)
-}

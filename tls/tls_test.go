@@ -126,6 +126,21 @@ func TestClientTrust(t *testing.T) {
 	}
 }
 
+func TestJavaReadsTheStore(t *testing.T) {
+	if _, err := exec.LookPath("keytool"); err != nil {
+		t.Skip("Java is not installed")
+	}
+	ca, other := must(NewCA()), must(NewCA())
+	made := javaStore(write(t, "other-format", []byte("0")), nil, other.PEM())
+	extended := javaStore(write(t, "jks", made), ca.PEM(), nil)
+	out, err := exec.Command("keytool", "-list", "-v", "-storepass", "changeit", "-keystore", write(t, "cacerts", extended)).CombinedOutput()
+	for _, want := range []*CA{ca, other} {
+		if err != nil || !bytes.Contains(out, []byte(want.cert.Subject.CommonName)) {
+			t.Errorf("%v: %s", err, out)
+		}
+	}
+}
+
 func BenchmarkStart(b *testing.B) {
 	for b.Loop() {
 		must(NewCA()).ClientTrust(func(string) string { return "" }, "inside")

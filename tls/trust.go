@@ -11,8 +11,8 @@ import (
 
 // Trust is what a run applies so that its clients accept the CA.
 type Trust struct {
-	// System are the machine's bundles with the CA appended, each to be shown
-	// inside over its Path, which is an existing file with links resolved.
+	// System are the machine's bundles and Java stores with the CA added, each
+	// to be shown inside over its Path, which is an existing file with links resolved.
 	System []File
 	// Own are new files in the caller's folder, which Env points to.
 	Own []File
@@ -58,14 +58,19 @@ func bundleVariables() []string {
 // nothing. dir is the folder, as seen from inside, where the caller will put
 // Own. A file that cannot be read is left out, as clients leave it out.
 func (ca *CA) ClientTrust(getenv func(string) string, dir string) Trust {
-	return clientTrust(ca.PEM(), getenv, dir, systemBundles())
+	root := ca.PEM()
+	t := clientTrust(root, getenv, dir, systemBundles())
+	for _, path := range javaStores(getenv) {
+		t.System = append(t.System, File{path, javaStore(path, root, t.Own[0].Data)})
+	}
+	return t
 }
 
 func clientTrust(ca []byte, getenv func(string) string, dir string, bundles []string) Trust {
 	var t Trust
 	system := existing(bundles)
 	for _, path := range system {
-		if data, err := os.ReadFile(path); err == nil {
+		if data, err := readWithRoom(path); err == nil {
 			t.System = append(t.System, File{path, append(append(data, '\n'), ca...)})
 		}
 	}
@@ -141,6 +146,21 @@ func certificates(path string) []byte {
 			_ = pem.Encode(&out, block) // a Buffer takes every write
 		}
 	}
+}
+
+// readWithRoom reads a file so that appending a certificate copies nothing.
+func readWithRoom(path string) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	var buf bytes.Buffer
+	if info, err := f.Stat(); err == nil {
+		buf.Grow(int(info.Size()) + 2048)
+	}
+	_, err = buf.ReadFrom(f)
+	return buf.Bytes(), err
 }
 
 // existing resolves links, and drops repeats and what is not a regular file.
