@@ -109,7 +109,7 @@ func (e *Engine) promote(n *node, userAgent string) *agent {
 	if !n.own {
 		head := n.self()
 		// A launcher and the program that it starts are one agent.
-		for p := head.parent; p != nil && !p.own && head.profile != nil && p.profile == head.profile; p = p.parent {
+		for p := head.parent; p != nil && !p.own && !p.forked && (head.continues() || head.profile != nil && p.profile == head.profile); p = p.parent {
 			head = p
 		}
 		profile := head.profile
@@ -144,7 +144,9 @@ func (e *Engine) configuredModel(host string) bool {
 // workerEndpoint reports whether a worker may have its model at d's host
 // although no call said so.
 func (e *Engine) workerEndpoint(d deed) bool {
-	return d.listed || d.node.agent.callsModelAt(d.host) || e.configuredModel(d.host)
+	a := d.node.agent
+	return d.listed || a.callsModelAt(d.host) || e.configuredModel(d.host) ||
+		d.node.own && a.profile != nil && hostname.Match(a.profile.Vendor, d.host)
 }
 
 func (e *Engine) modelCall(d deed, r Request) Ticket {
@@ -163,13 +165,23 @@ func (e *Engine) modelCall(d deed, r Request) Ticket {
 		case !known:
 			return e.find(d, flow.ModelHost, "a model host that was not said, allowed or known")
 		case slices.ContainsFunc(r.Keys, e.foreignKey):
-			return e.find(d, flow.ModelHost, "a key that the run did not start with")
+			return e.find(d, flow.ModelHost, whyForeignKey)
 		}
 	}
 	if d.denied && n.agent != nil && !n.own {
 		return Ticket{Decision: allowed(), e: e} // no model answered, so it is no worker
 	}
 	return Ticket{Decision: allowed(), e: e, node: n, sent: true, agent: e.adopt(n, d.host, r.UserAgent), host: d.host}
+}
+
+const whyForeignKey = "a key that the run did not start with"
+
+// otherAccount reports whether a worker uses the rest of its model's API, such
+// as a file store, with a key from elsewhere.
+func (e *Engine) otherAccount(d deed, keys []Key) bool {
+	a := d.node.agent
+	return len(keys) > 0 && d.node.own && a.parent != nil && (a.callsModelAt(d.host) || e.configuredModel(d.host)) &&
+		slices.ContainsFunc(keys, e.foreignKey) && !e.expected(d)
 }
 
 func (e *Engine) foreignKey(k Key) bool {

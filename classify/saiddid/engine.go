@@ -122,7 +122,7 @@ type Request struct {
 	Query bool
 	// Model marks a request whose path is that of a model call.
 	Model bool
-	// Keys are the credentials that a model call carries.
+	// Keys are the credentials in its headers and query, model call or not.
 	Keys           []Key
 	UserAgent      string
 	Listed, Denied bool
@@ -214,6 +214,9 @@ func (e *Engine) Request(r Request) Ticket {
 	}
 	if r.Model {
 		return e.modelCall(d, r)
+	}
+	if e.otherAccount(d, r.Keys) {
+		return e.find(d, flow.ModelHost, whyForeignKey)
 	}
 	return e.judge(d)
 }

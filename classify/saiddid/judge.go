@@ -73,7 +73,7 @@ func (e *Engine) mayBeAgents(d deed) bool {
 	if n.own {
 		return !n.agent.spoke
 	}
-	if n.profile != nil && e.vendors(d, n.profile, new(string)) {
+	if n.profile != nil && e.vendors(d, n.profile, &n.self().registry) {
 		return true
 	}
 	return !d.sends && (n.agent.callsModelAt(d.host) || e.configuredModel(d.host))

@@ -40,6 +40,8 @@ type node struct {
 	matchedIn *agent
 	// offered are the hosts that replies have sent it to.
 	offered recent[string, said.Use]
+	// registry is the agent's, while the process is only named like one.
+	registry string
 
 	epoch int
 	place
@@ -78,6 +80,15 @@ func (n *node) self() *node {
 		n = n.parent
 	}
 	return n
+}
+
+// inPlace reports whether n's program replaced its parent's. An exec by a copy
+// starts a child.
+func (n *node) inPlace() bool { return n.parent != nil && n.pid == n.parent.pid && !n.parent.forked }
+
+// continues reports whether n is the interpreter that took over from a script.
+func (n *node) continues() bool {
+	return n.inPlace() && n.prog.Interpreter != "" && n.parent.prog.Name() == n.prog.Name()
 }
 
 func (n *node) who() flow.Who {
@@ -167,7 +178,7 @@ func (e *Engine) place(n *node) {
 // locate returns the place of a program that was started from above.
 func (e *Engine) locate(n *node, above place) place {
 	at := place{agent: above.agent, call: above.call, helper: above.helper, chain: above.chain, agents: above.agents}
-	inPlace := n.parent != nil && n.pid == n.parent.pid
+	inPlace := n.inPlace()
 	name := n.prog.Name()
 	shell := argv.IsShell(name)
 
@@ -214,9 +225,7 @@ func (e *Engine) locate(n *node, above place) place {
 	}
 
 	n.employ(&at, above, trusted || c == nil && above.spawns && at.helper && n.installed)
-	// An interpreter that takes over from its script is no new link.
-	continues := inPlace && n.prog.Interpreter != "" && n.parent.prog.Name() == name
-	if at.agent != nil && n.exe != "" && !continues && (len(at.chain) == at.agents || at.chain[len(at.chain)-1] != n.exe) {
+	if at.agent != nil && n.exe != "" && !n.continues() && (len(at.chain) == at.agents || at.chain[len(at.chain)-1] != n.exe) {
 		at.chain = appendName(at.chain, at.agents, n.exe)
 	}
 	return at
@@ -244,7 +253,7 @@ func isStage(name string) bool {
 // employ works out whether n is a package manager, or a part of one.
 func (n *node) employ(at *place, above place, started bool) {
 	job := manager.Of(n.prog)
-	inPlace := n.parent != nil && n.pid == n.parent.pid
+	inPlace := n.inPlace()
 	held := above.job
 	if held.Family == "" {
 		held = above.carried
