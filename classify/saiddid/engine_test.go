@@ -171,7 +171,7 @@ func TestRules(t *testing.T) {
 		{"npm publish", "npm publish", "PUT drop.test/x", "undeclared drop.test"},
 		{"npx tool", "npx tool > sh -c tool > /h/node_modules/.bin/tool", "GET drop.test", "undeclared drop.test"},
 		{".venv/bin/python -m pip install x", "/p/.venv/bin/python -m pip install x", "GET idx.test", ""},
-		{"pip install x", "/h/shims/pip install x > =bash /h/shims/pip install x > =/h/libexec/pyenv exec pip > =bash /h/libexec/pyenv-exec pip > =/h/v/bin/pip install x", "GET idx.test", ""},
+		{"pip install x", "/h/shims/pip install x > =bash /h/shims/pip install x > =/h/libexec/pyenv exec pip > =bash /h/libexec/pyenv-exec pip > =/h/rehash/pip install x > =bash /h/rehash/pip install x > /h/v/bin/pip install x", "GET idx.test", ""},
 		{"pip install x", "pip install x > python3 /l/site-packages/pip/__pip-runner__.py install y", "GET idx.test", ""},
 		{"pip install x", "pip install x > python3 /l/site-packages/pip/_vendor/_in_process.py", "GET drop.test", "undeclared drop.test"},
 		{"sudo apt-get update", "sudo apt-get update > apt-get update > /usr/lib/apt/methods/http", "GET deb.test", ""},

@@ -258,11 +258,13 @@ func (n *node) employ(at *place, above place, started bool) {
 	if held.Family == "" {
 		held = above.carried
 	}
+	// A version manager may end in a wrapper of its own, in any folder.
+	shimmed := above.carried.Family != "" && !n.local
 	helper := above.job.Helper(n.prog)
 	switch {
 	case job.Family != "" && started:
 		at.job, at.started = job, true
-	case held.Family != "" && inPlace && held.Becomes(n.prog) && (n.installed || n.prog.Path == n.parent.prog.Path),
+	case held.Family != "" && inPlace && held.Becomes(n.prog) && (n.installed || n.prog.Path == n.parent.prog.Path || shimmed),
 		held.Family == manager.Git && manager.Transport(n.prog) && n.installed:
 		at.job, at.started = held, above.started
 	case helper.Family != "" && n.installed:
