@@ -36,7 +36,7 @@ func (c *http1Client) route(r *http.Request) (*session, error) {
 			return s, nil
 		}
 		s.flow = nil // what the tunnel carries is decided in its turn
-		c.w.WriteString("HTTP/1.1 200 OK\r\n\r\n")
+		c.writeStrings("HTTP/1.1 200 OK\r\n\r\n")
 		if c.w.Flush() == nil {
 			c.unbuffer()
 			s.run(c.stream)

@@ -177,7 +177,7 @@ func (x *exchange) invite() {
 
 // forward takes the request upstream and the response back.
 func (x *exchange) forward() (err error) {
-	resp, o, err := x.roundTrip()
+	resp, o, err := x.roundTrip() //nolint:bodyclose // release does
 	if err != nil {
 		return err
 	}

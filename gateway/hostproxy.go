@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"encoding/base64"
@@ -87,8 +86,8 @@ func (s *session) tunnel(ctx context.Context, proxy *url.URL) (*link, error) {
 	defer l.within(0)
 	r := newWire(l.stream)
 	fmt.Fprintf(r.w, "CONNECT %s HTTP/1.1\r\nHost: %[1]s\r\n", authority)
-	writeProxyAuth(r.w, proxy)
-	r.w.WriteString("\r\n")
+	r.writeProxyAuth(proxy)
+	r.writeStrings("\r\n")
 	var resp *http.Response
 	if err = r.w.Flush(); err == nil {
 		resp, err = r.readResponse(&http.Request{Method: http.MethodConnect}) //nolint:bodyclose // the body is the tunnel
@@ -104,11 +103,11 @@ func (s *session) tunnel(ctx context.Context, proxy *url.URL) (*link, error) {
 	return l, nil
 }
 
-func writeProxyAuth(w *bufio.Writer, proxy *url.URL) {
+func (c *wire) writeProxyAuth(proxy *url.URL) {
 	if proxy.User != nil {
 		password, _ := proxy.User.Password()
 		login := base64.StdEncoding.EncodeToString([]byte(proxy.User.Username() + ":" + password))
-		w.WriteString("Proxy-Authorization: Basic " + login + "\r\n")
+		c.writeField("Proxy-Authorization", "Basic "+login)
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"runtime"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -71,7 +72,7 @@ func TestStreamsBothWaysWithTrailers(t *testing.T) {
 		req := post(client.url("a.test/"), body)
 		req.Trailer = http.Header{"Sum": {"7"}}
 		go send(w, "first\n")
-		resp := must(r.transport(client).RoundTrip(req))
+		resp := must(r.transport(client).RoundTrip(req)) //nolint:bodyclose // next line
 		defer resp.Body.Close()
 		lines := bufio.NewReader(resp.Body)
 		equal(t, must(lines.ReadString('\n')), "first!\n")
@@ -139,6 +140,38 @@ func TestTruncatedBodyIsAFailure(t *testing.T) {
 		})
 		equal(t, fetch(r.transport(client), get(client.url("a.test"))).err != nil, true)
 	})
+}
+
+type zeros struct{}
+
+func (zeros) Read(p []byte) (int, error) { clear(p); return len(p), nil }
+
+func TestLargeBodiesTakeFlatMemory(t *testing.T) {
+	const size = 128 << 20
+	r := newRig(t)
+	r.serveHTTP(plain, func(w http.ResponseWriter, req *http.Request) {
+		_, _ = io.CopyN(w, zeros{}, must(io.Copy(io.Discard, req.Body)))
+	})
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	resp := must(r.transport(plain).RoundTrip(post("http://a.test", io.LimitReader(zeros{}, size)))) //nolint:bodyclose // next line
+	defer resp.Body.Close()
+	equal(t, must(io.Copy(io.Discard, resp.Body)), size)
+	runtime.ReadMemStats(&after)
+	if allocated := after.TotalAlloc - before.TotalAlloc; allocated > size/16 {
+		t.Errorf("allocated %d bytes", allocated)
+	}
+}
+
+// gRPC reports an error in one HEADERS frame that ends the stream.
+func TestTrailersOnlyStaysOneFrame(t *testing.T) {
+	r := newRig(t)
+	r.serveHTTP(h2, func(w http.ResponseWriter, _ *http.Request) {
+		w.Header()["Content-Length"], w.Header()["Grpc-Status"] = nil, []string{"5"}
+	})
+	resp := must(r.transport(h2).RoundTrip(post("https://a.test", strings.NewReader("x")))) //nolint:bodyclose // next line
+	defer resp.Body.Close()
+	equal(t, fmt.Sprint(resp.ContentLength, resp.Header["Content-Length"], resp.Header["Grpc-Status"]), "0 [] [5]")
 }
 
 func TestEarlyReply(t *testing.T) {
@@ -313,7 +346,7 @@ func TestCloseEndsOpenFlows(t *testing.T) {
 			w.(http.Flusher).Flush()
 			<-req.Context().Done()
 		})
-		resp := must(r.transport(client).RoundTrip(get(client.url("a.test"))))
+		resp := must(r.transport(client).RoundTrip(get(client.url("a.test")))) //nolint:bodyclose // next line
 		defer resp.Body.Close()
 		equal(t, only[Finished](r).Status, 200)
 		_, err := io.ReadAll(resp.Body)

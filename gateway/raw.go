@@ -165,7 +165,7 @@ func (s *stream) copyDoubtful(w io.Writer) (int64, error) {
 			}
 		}
 		s.ahead = nil
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			err = nil
 		}
 		return int64(sent), err
@@ -188,7 +188,7 @@ func (l *leg) WriteTo(w io.Writer) (int64, error) {
 	}
 	if l.err == nil && len(l.ahead) > 0 {
 		var n int
-		n, l.err = to.Conn.Write(l.ahead)
+		n, l.err = to.Write(l.ahead)
 		l.sent += int64(n)
 	}
 	if l.err == nil {

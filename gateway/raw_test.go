@@ -47,7 +47,8 @@ func TestServerSpeaksFirst(t *testing.T) {
 		send(c, "EHLO me\n")
 		equal(t, must(in.ReadString('\n')), "EHLO me\n")
 		c.Close()
-		equal(t, only[Closed](r).BytesUp, 8)
+		closed := reported[Closed](r) // a late ClientHello makes two flows
+		equal(t, closed[len(closed)-1].BytesUp, 8)
 	}
 }
 

@@ -109,7 +109,7 @@ func (x *exchange) writeHead(o *origin) {
 	c.writeStrings(r.Method, " ", o.prefix, r.RequestURI, " HTTP/1.1\r\n")
 	c.writeField("Host", x.authority())
 	if o.proxy != nil {
-		writeProxyAuth(c.w, o.proxy)
+		c.writeProxyAuth(o.proxy)
 	}
 	c.writeFields(h, x.names)
 }
@@ -240,6 +240,6 @@ func (x *exchange) finishSending(o *origin, spent bool) bool {
 	}
 	o.drop()
 	x.client.stopBody()
-	<-x.sending
+	_ = <-x.sending //nolint:staticcheck // the error is of our own making
 	return false
 }

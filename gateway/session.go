@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"errors"
 	"io"
 	"net/netip"
 	"strings"
@@ -69,7 +70,7 @@ func (s *session) serve(c *stream) {
 	}
 	k, err := c.listen(wait)
 	// A client that only closed its sending half may be waiting for a banner.
-	unused := len(c.ahead) == 0 && err != nil && (err != io.EOF || s.secure || webPort(s.at.Port))
+	unused := len(c.ahead) == 0 && err != nil && (!errors.Is(err, io.EOF) || s.secure || webPort(s.at.Port))
 	if unused {
 		s.begin()
 		return

@@ -123,7 +123,9 @@ func (s *stream) readAhead() error {
 }
 
 // webPort reports whether a silent client is most likely a slow HTTP client.
-func webPort(port uint16) bool { return port == 80 || port == 443 }
+func webPort(port uint16) bool {
+	return slices.Contains([]uint16{80, 443, 8000, 8080, 8443, 11434}, port)
+}
 
 // patience is how long a silent client is given before the server is dialled in
 // case it speaks first. It is a matter of speed only: no check depends on it.
@@ -135,5 +137,5 @@ func patience(port uint16, secure bool) time.Duration {
 		secure && slices.Contains([]uint16{465, 990, 993, 995}, port):
 		return time.Millisecond
 	}
-	return 50 * time.Millisecond
+	return 100 * time.Millisecond
 }

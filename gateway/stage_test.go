@@ -113,6 +113,11 @@ func (h *holder) Message(m Message, send func(Message) error) error {
 	return send(m)
 }
 
+func readFrame(r io.Reader) ws.Frame {
+	h := must(ws.ReadHeader(r))
+	return ws.Frame{Header: h, Payload: must(io.ReadAll(io.LimitReader(r, h.Length)))}
+}
+
 func TestWebSocket(t *testing.T) {
 	for inspected, want := range map[bool][]string{false: {"drop", "hold", "one two"}, true: {"hold", "one two"}} {
 		r := newRig(t)
@@ -140,14 +145,14 @@ func TestWebSocket(t *testing.T) {
 		write(ws.OpContinuation, true, "two")
 		var texts []string
 		for range len(want) + 1 { // and the pong
-			if f := must(ws.ReadFrame(in)); f.Header.OpCode != ws.OpPong {
+			if f := readFrame(in); f.Header.OpCode != ws.OpPong {
 				texts = append(texts, string(f.Payload))
 			}
 		}
 		equal(t, strings.Join(texts, ","), strings.Join(want, ","))
 		if inspected {
 			write(ws.OpText, true, "refuse")
-			status, _ := ws.ParseCloseFrameData(must(ws.ReadFrame(in)).Payload)
+			status, _ := ws.ParseCloseFrameData(readFrame(in).Payload)
 			equal(t, status, ws.StatusPolicyViolation)
 		}
 		c.Close()

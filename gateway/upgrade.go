@@ -106,7 +106,7 @@ func relayMessages(x *exchange, stage MessageStage, client, server *peer) error 
 			}
 			return nil
 		})
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			_ = to.CloseWrite()
 			return
 		}

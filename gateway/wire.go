@@ -200,7 +200,7 @@ func (c *wire) writeFields(h http.Header, names []string) {
 			c.writeField(key, h[key]...)
 		}
 	}
-	c.w.WriteString("\r\n")
+	c.writeStrings("\r\n")
 }
 
 func (c *wire) writeField(name string, values ...string) {
@@ -215,7 +215,7 @@ func (c *wire) writeField(name string, values ...string) {
 // writeStrings leaves an error to the next Flush.
 func (c *wire) writeStrings(parts ...string) {
 	for _, s := range parts {
-		c.w.WriteString(s)
+		_, _ = c.w.WriteString(s)
 	}
 }
 
@@ -257,15 +257,15 @@ func setLength(h http.Header, length int64) {
 func (c *wire) writeBody(body io.Reader, chunked bool, trailer *http.Header) (int64, error) {
 	return pump(body, func(p []byte, last bool) error {
 		if chunked && len(p) > 0 {
-			c.w.Write(strconv.AppendInt(c.w.AvailableBuffer(), int64(len(p)), 16))
-			c.w.WriteString("\r\n")
-			c.w.Write(p)
-			c.w.WriteString("\r\n")
+			_, _ = c.w.Write(strconv.AppendInt(c.w.AvailableBuffer(), int64(len(p)), 16))
+			c.writeStrings("\r\n")
+			_, _ = c.w.Write(p)
+			c.writeStrings("\r\n")
 		} else {
-			c.w.Write(p)
+			_, _ = c.w.Write(p)
 		}
 		if chunked && last {
-			c.w.WriteString("0\r\n")
+			c.writeStrings("0\r\n")
 			c.writeFields(*trailer, nil)
 		}
 		return c.w.Flush()
