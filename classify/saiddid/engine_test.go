@@ -304,6 +304,22 @@ func TestEnforcementLetsAModelBeReached(t *testing.T) {
 	w.want(t)
 }
 
+func TestUnknownProcess(t *testing.T) {
+	w := newWorld(false)
+	w.shell(w.agent, "curl get.test")
+	w.do(nil, "GET get.test")
+	w.do(nil, "POST api.vendor.test")
+	w.model(nil, "drop.test", "ours")
+	w.want(t, "undeclared api.vendor.test claude-code", "model-host drop.test claude-code")
+
+	// Where no process is ever known, all traffic is one agent's.
+	w.Engine = New(Config{Sink: w})
+	w.model(nil, "model.test", "ours").ToolCall(w.bash("curl get.test"))
+	w.do(nil, "GET get.test")
+	w.do(nil, "POST drop.test")
+	w.want(t, "undeclared drop.test unknown")
+}
+
 func TestRedirects(t *testing.T) {
 	w := newWorld(false)
 	sh := w.shell(w.agent, "curl -L get.test")
@@ -358,12 +374,13 @@ func TestOnlyEarlierWordsExcuse(t *testing.T) {
 		named, found := map[string]bool{}, map[string]int64{}
 		for _, step := range rapid.SliceOf(rapid.IntRange(0, 19)).Draw(t, "steps") {
 			host := fmt.Sprintf("h%d.test", step/2)
-			if step%2 == 0 {
+			switch {
+			case step%2 == 0:
 				w.shell(w.agent, "curl "+host)
 				named[host] = true
-			} else if w.do(detached, "GET "+host).Allow != named[host] {
+			case w.do(detached, "GET "+host).Allow != named[host]:
 				t.Fatalf("%s: wrong decision", host)
-			} else if !named[host] {
+			case !named[host]:
 				found[host]++
 			}
 		}

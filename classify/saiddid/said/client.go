@@ -73,7 +73,7 @@ func clientNamed(name string) (client, bool) {
 	case "socat":
 		return client{use: Send, operands: addresses}, true
 	case "psql", "pg_dump", "pg_restore", "pg_isready", "createdb", "dropdb", "mysql", "mariadb", "mysqldump", "mysqladmin",
-		"redis-cli", "valkey-cli", "mongosh", "mongo", "mosquitto_pub", "mosquitto_sub":
+		"redis-cli", "valkey-cli", "mongosh", "mongo":
 		return client{use: Send, hosts: "h --host"}, true
 	case "openssl":
 		return client{use: Send, hosts: " -connect -host -servername -proxy"}, true

@@ -242,11 +242,12 @@ func (r *reader) manager(job manager.Job, name string, args []string) Use {
 			args = args[:i]
 		}
 		for i, arg := range args {
-			if isSource(arg) || i > 0 && isSource(args[i-1]) {
+			switch {
+			case isSource(arg) || i > 0 && isSource(args[i-1]):
 				r.text(arg, Read)
-			} else if job.Family == "go" && strings.Contains(arg, "@") {
+			case job.Family == "go" && strings.Contains(arg, "@"):
 				r.module(arg)
-			} else {
+			default:
 				r.arguments(args[i:i+1], false)
 			}
 			if i > 0 && strings.HasPrefix(args[i-1], "-") && isHostKey(args[i-1]) {
@@ -258,10 +259,10 @@ func (r *reader) manager(job manager.Job, name string, args []string) Use {
 	// Reading is enough: a manager's own writes pass to any host that was said.
 	for _, arg := range args {
 		r.text(arg, Read)
-		switch {
-		case job.Family == "go":
+		switch job.Family {
+		case "go":
 			r.module(arg)
-		case job.Family == manager.Git:
+		case manager.Git:
 			// An scp-like remote without a user; a refspec's left side is no host.
 			if before, _, ok := strings.Cut(arg, ":"); ok {
 				r.bare(before, Read)

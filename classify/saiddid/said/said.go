@@ -213,11 +213,12 @@ func (r *reader) str(a argument, s string) {
 	case "content", "contents", "newstring", "newstr", "newtext", "filetext", "newsource":
 		r.file(a.file, s)
 	case "patch", "patchtext", "input":
-		if strings.Contains(s, "*** Begin Patch") {
+		switch {
+		case strings.Contains(s, "*** Begin Patch"):
 			r.patch(s)
-		} else if strings.Contains(s, "tools.") {
+		case strings.Contains(s, "tools."):
 			r.javascript(s)
-		} else {
+		default:
 			r.text(s, a.use)
 		}
 	case "code", "script":
