@@ -67,6 +67,8 @@ type Request struct {
 	// Rule and Hint are set if rontye refused the request.
 	Rule string `json:"rule,omitempty"`
 	Hint string `json:"hint,omitempty"`
+	// Error says why an allowed request failed, in rontye's own words.
+	Error string `json:"error,omitempty"`
 	Who
 }
 
