@@ -106,3 +106,6 @@ func issuerOf(value string) issuer {
 	}
 	return issuer{}
 }
+
+// IssuerHosts returns the hosts of the issuer that a value's prefix names, or nil.
+func IssuerHosts(value string) Hosts { return issuerOf(value).hosts }
