@@ -131,14 +131,26 @@ func (c *call) reopenAsCaller(pinned, flags int) (int, error) {
 
 // bindFrom binds a socket as a process with that root and working folder would.
 func (c *call) bindFrom(root, cwd, sock int, addr []byte) error {
-	user, err := c.hold(openNamespace(c.init, "user"))
-	if err != nil {
-		return err
-	}
-	return runHelper(
-		sys(unix.SYS_SETNS, num(user), num(unix.CLONE_NEWUSER)),
+	return c.enter("mnt",
 		sys(unix.SYS_FCHDIR, num(root)), sys(unix.SYS_CHROOT, str(".")), sys(unix.SYS_FCHDIR, num(cwd)),
 		capabilities(0),
 		sys(unix.SYS_BIND, num(sock), argument{data: addr}, num(len(addr))),
 	)
+}
+
+// enter makes the steps with full privilege in one of the run's namespaces.
+func (b *Broker) enter(kind string, steps ...step) error {
+	if len(steps) == 0 {
+		return nil
+	}
+	var entry []step
+	for _, kind := range []string{"user", kind} {
+		fd, err := openNamespace(b.init, kind)
+		if err != nil {
+			return err
+		}
+		defer unix.Close(fd)
+		entry = append(entry, sys(unix.SYS_SETNS, num(fd)))
+	}
+	return runHelper(append(entry, steps...)...)
 }

@@ -44,7 +44,9 @@ type ID struct{ Dev, Ino uint64 }
 // File is the object of a call, pinned by the broker.
 type File struct {
 	// Path is absolute, as the host knows it, with no symbolic link.
-	Path   string
+	Path string
+	// Asked is the last name of the path that the process opened, if it did.
+	Asked  string
 	Exists bool
 	Mode   fs.FileMode
 	ID     ID
@@ -88,7 +90,8 @@ type Rules interface {
 	// not make.
 	Connect(by Caller, f File) error
 	// Exec is told of a program about to start, and returns views to add first.
-	Exec(p *flow.Process) []View
+	// seen gives what the run has at a path now.
+	Exec(p *flow.Process, seen func(path string) []byte) []View
 }
 
 // Hooks connect the broker to the rest of a run.

@@ -3,6 +3,7 @@ package landlock
 import (
 	"errors"
 	"io/fs"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"unsafe"
@@ -26,7 +27,7 @@ func (c *call) open(arg pathArg, flags int, mode uint32) error {
 		if !exclusive {
 			fd, err := c.pin(p, flags&unix.O_NOFOLLOW == 0)
 			if err == nil {
-				return c.openExisting(fd, flags&^unix.O_EXCL)
+				return c.openExisting(fd, filepath.Base(p.path), flags&^unix.O_EXCL)
 			} else if flags&unix.O_CREAT == 0 || !errors.Is(err, unix.ENOENT) {
 				return err
 			}
@@ -62,7 +63,7 @@ func (c *call) openNew(e entry, flags int, mode uint32) error {
 	return c.give(fd, flags)
 }
 
-func (c *call) openExisting(pinned, flags int) error {
+func (c *call) openExisting(pinned int, asked string, flags int) error {
 	writes := flags&unix.O_ACCMODE != unix.O_RDONLY || flags&unix.O_TRUNC != 0
 	reads := flags&unix.O_ACCMODE != unix.O_WRONLY
 	o, err := c.locate(pinned)
@@ -82,7 +83,7 @@ func (c *call) openExisting(pinned, flags int) error {
 	}
 	// What the user connected to the run may be opened again, the same way.
 	granted := o.free || writes && !reads && (o.ID == c.stdio[1] || o.ID == c.stdio[2]) || !writes && o.ID == c.stdio[0]
-	if reads && !granted {
+	if o.Asked = asked; reads && !granted {
 		standIn, err := c.hooks.Rules.Read(c.caller, o.File)
 		if err != nil {
 			return err

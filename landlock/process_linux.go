@@ -175,7 +175,7 @@ func (c *call) exec(arg pathArg, argv uint64, flags int) error {
 	if _, err := c.processes.tag(c.tid, p, d); err != nil {
 		return err
 	}
-	if err := c.Show(c.hooks.Rules.Exec(p)); err != nil {
+	if err := c.Show(c.hooks.Rules.Exec(p, c.seen)); err != nil {
 		return err
 	}
 	return errProceed

@@ -38,36 +38,31 @@ func (b *Broker) Show(views []View) error {
 	for _, v := range views {
 		more, alone, err := b.stage(root, v)
 		if steps = append(steps, more...); err == nil && alone {
-			steps, err = nil, b.mount(steps)
+			steps, err = nil, b.enter("mnt", steps...)
 		}
 		if err != nil {
 			return fmt.Errorf("show %s: %w", v.Path, err)
 		}
 	}
-	if err := b.mount(steps); err != nil {
+	if err := b.enter("mnt", steps...); err != nil {
 		return fmt.Errorf("show rontye's files inside the run: %w", err)
 	}
 	return nil
 }
 
-func (b *Broker) mount(steps []step) error {
-	if len(steps) == 0 {
+// seen returns the content of a small file of the run, or nil.
+func (b *Broker) seen(path string) []byte {
+	fd, err := pinExact(b.root, path)
+	if err != nil {
 		return nil
 	}
-	user, err := openNamespace(b.init, "user")
+	defer unix.Close(fd)
+	st, err := statFD(fd)
 	if err != nil {
-		return err
+		return nil
 	}
-	defer unix.Close(user)
-	mounts, err := openNamespace(b.init, "mnt")
-	if err != nil {
-		return err
-	}
-	defer unix.Close(mounts)
-	return runHelper(append([]step{
-		sys(unix.SYS_SETNS, num(user), num(unix.CLONE_NEWUSER)),
-		sys(unix.SYS_SETNS, num(mounts), num(unix.CLONE_NEWNS)),
-	}, steps...)...)
+	content, _ := b.file(path, &st, fd).Content(1 << 20)
+	return content
 }
 
 // stage writes a view's content into the run's /run, and returns the mounts

@@ -13,18 +13,30 @@ import (
 
 func newExplainCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "explain [flags] HOST[:PORT] | [METHOD] URL",
-		Short: "Print the decision on a destination, and the rule behind it",
+		Use:   "explain [flags] HOST[:PORT] | [METHOD] URL | --path PATH",
+		Short: "Print the decision on a destination or a file, and the rule behind it",
 		Long: `Print the decision on a destination, and the rule behind it, with no lookup
-and no connection. Exit 0 if it is allowed and 1 if it is denied.`,
+and no connection. Exit 0 if it is allowed and 1 if it is denied. For a path,
+that is the decision on reading it as it is.`,
 		Example: "  rontye explain --enforce git.example.com:22\n  rontye explain POST https://code.example.com/acme/app",
-		Args:    argCount(1, 2),
+		Args:    argCount(0, 2),
 	}
 	flags := addPolicyFlags(cmd)
+	path := cmd.Flags().String("path", "", "explain the file rules for `PATH`")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		check := argCount(1, 2)
+		if *path != "" {
+			check = argCount(0, 0)
+		}
+		if err := check(cmd, args); err != nil {
+			return err
+		}
 		cfg, err := flags.load(cmd)
 		if err != nil {
 			return err
+		}
+		if *path != "" {
+			return explainPath(cmd, cfg, *path)
 		}
 		text := args[0]
 		if len(args) == 2 {
@@ -48,6 +60,27 @@ func explainHost(cmd *cobra.Command, cfg *config.Config, text string) error {
 		subject = t.Method + " " + subject + t.Path
 	}
 	return printDecision(cmd, subject, cfg.Policy().Decide(t))
+}
+
+func explainPath(cmd *cobra.Command, cfg *config.Config, text string) error {
+	path, err := cfg.Resolve(cfg.Dir, text)
+	if err != nil {
+		return err
+	}
+	plan, err := filePlan(cfg)
+	if err != nil {
+		return err
+	}
+	a := plan.Explain(path)
+	answer := printDecision(cmd, "reading "+a.Path, a.Read)
+	if a.StandIn {
+		say(cmd, "  it reads as a copy with stand-ins for its secrets")
+	}
+	_ = printDecision(cmd, "writing "+a.Path, a.Write) // the exit code is about reading
+	if a.Checked {
+		say(cmd, "  whatever a write adds that would run later is put back")
+	}
+	return answer
 }
 
 // printDecision returns exitNo for a denial.

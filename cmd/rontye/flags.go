@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rontye/rontye/internal/config"
+	"github.com/rontye/rontye/internal/run"
 )
 
 // policyFlags are the flags that run and explain share.
@@ -33,6 +34,7 @@ func addDirFlag(cmd *cobra.Command, dir *string) {
 
 // load reads every layer of configuration, and says what it left out.
 func (p *policyFlags) load(cmd *cobra.Command) (*config.Config, error) {
+	p.Nested = run.Inside()
 	cfg, err := config.Load(p.Flags)
 	if err != nil {
 		return nil, err

@@ -5,9 +5,12 @@ import (
 	"os"
 
 	"github.com/spf13/cobra"
+
+	"github.com/rontye/rontye/internal/run"
 )
 
 func main() {
+	run.Init()
 	os.Exit(execute(os.Args[1:]))
 }
 
@@ -29,12 +32,14 @@ func newRootCommand() *cobra.Command {
 	root.SetVersionTemplate("rontye {{.Version}}\n")
 	root.SetFlagErrorFunc(usageError)
 	root.AddCommand(
+		newRunCommand(),
 		newLogCommand(),
 		newRunsCommand(),
 		newExplainCommand(),
 		newTrustCommand(),
 		newInitCommand(),
 		newCheckCommand(),
+		newStatusCommand(),
 		newHookCommand(),
 		newVersionCommand(),
 	)

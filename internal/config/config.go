@@ -71,6 +71,9 @@ type LeftOut struct {
 type Flags struct {
 	Dir  string // -C
 	File string // --config
+	// Nested is for a command inside a run, where RONTYE_HOME is out of reach
+	// and its settings are already in force.
+	Nested bool
 
 	Enforce, SSHAgent                            bool
 	AllowHost, DenyHost                          []string
@@ -96,7 +99,9 @@ func Load(flags Flags) (*Config, error) {
 	}
 	c := newConfig(places)
 	// The user's own file serves every project, so its relative paths are the project's.
-	if err := c.addFile(filepath.Join(c.Home, "config.toml"), c.Root, true); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if flags.Nested {
+		c.Home = os.DevNull
+	} else if err := c.addFile(filepath.Join(c.Home, "config.toml"), c.Root, true); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
 	var named string

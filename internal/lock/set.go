@@ -54,6 +54,8 @@ func (m Match) String() string {
 type Set struct {
 	// Now is the clock; nil for time.Now.
 	Now func() time.Time
+	// Skip, if set, reports whether the lock file at a path is to be passed over.
+	Skip func(path string) bool
 
 	mu      sync.RWMutex
 	folders map[string]*folder
@@ -162,7 +164,9 @@ func (s *Set) folderAt(dir string, now time.Time) *folder {
 		old = &folder{}
 	}
 	f := &folder{expires: now.Add(maxAge), own: look(dir, old.own)}
-	if f.own == nil && old.own != nil && old.own.err == nil && !old.missed {
+	if f.own != nil && s.Skip != nil && s.Skip(f.own.path) {
+		f.own = nil
+	} else if f.own == nil && old.own != nil && old.own.err == nil && !old.missed {
 		// Some editors remove a file for a moment as they save it.
 		f.own, f.missed = old.own, true
 	}

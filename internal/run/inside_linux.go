@@ -1,0 +1,96 @@
+package run
+
+import (
+	"os"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/rontye/rontye/flow"
+	"github.com/rontye/rontye/internal/agents"
+	"github.com/rontye/rontye/internal/config"
+	"github.com/rontye/rontye/internal/files"
+	"github.com/rontye/rontye/internal/hook"
+	"github.com/rontye/rontye/landlock"
+)
+
+// inside is what the command finds that the host does not have.
+type inside struct {
+	env   environ
+	views []landlock.View
+	hooks []hook.File
+}
+
+func (r *run) furnish(env environ) (in inside) {
+	// The gateway uses the host's proxy itself; its address may hold a password.
+	in.env = env.without("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "http_proxy", "https_proxy", "all_proxy")
+	if config.ResolveLinks(env.get("PWD")) != r.cfg.Dir {
+		in.env = in.env.with("PWD=" + r.cfg.Dir)
+	}
+	trust := r.ca.ClientTrust(environ(r.Env).get, landlock.Private)
+	in.env = in.env.with(trust.Env...)
+	for _, f := range slices.Concat(trust.System, trust.Own) {
+		in.views = append(in.views, landlock.View{Path: f.Path, Content: f.Data})
+	}
+	in.views = append(in.views, resolverView()...)
+
+	if self, err := os.Executable(); err == nil && !r.NoHooks {
+		plan := hook.Run{Binary: self, Dir: landlock.Private, Project: r.cfg.Root, Getenv: in.env.get}.Plan()
+		in.env, in.hooks = in.env.with(plan.Env...), plan.System
+		for _, f := range plan.Extra {
+			in.views = append(in.views, landlock.View{Path: f.Path, Content: f.Content})
+		}
+		for _, err := range plan.Skipped {
+			r.later(err.Error())
+		}
+	}
+	return in
+}
+
+// resolverView keeps resolv.conf usable. The gateway answers for any server, but
+// the run has neither the host's /run nor the interface that a zone names.
+func resolverView() []landlock.View {
+	path := config.ResolveLinks("/etc/resolv.conf")
+	text, err := os.ReadFile(path)
+	if err != nil || !strings.HasPrefix(path, "/run/") && !strings.Contains(string(text), "%") {
+		return nil
+	}
+	content := "nameserver 127.0.0.53\n"
+	for line := range strings.Lines(string(text)) {
+		if !strings.HasPrefix(line, "nameserver") {
+			content += line
+		}
+	}
+	// The link may lead there in several steps.
+	views := []landlock.View{{Path: path, Content: []byte(content)}}
+	if first, err := os.Readlink("/etc/resolv.conf"); err == nil {
+		if first = "/" + strings.TrimLeft(first, "./"); first != path && strings.HasPrefix(first, "/run/") {
+			views = append(views, landlock.View{Path: first, Content: []byte(content)})
+		}
+	}
+	return views
+}
+
+// rules are the file rules, and each agent's system-wide hook. That takes many
+// mounts, so it waits until the agent starts.
+type rules struct {
+	*files.Enforcer
+	mu    sync.Mutex
+	hooks []hook.File
+}
+
+func (r *rules) Exec(p *flow.Process, seen func(string) []byte) []landlock.View {
+	views := r.Enforcer.Exec(p, seen)
+	if a := agents.Recognize(p); a != nil {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.hooks = slices.DeleteFunc(r.hooks, func(f hook.File) bool {
+			its := strings.Contains(f.Path, "/"+a.Name+"/")
+			if its {
+				views = append(views, landlock.View{Path: config.ResolveLinks(f.Path), Content: f.Content})
+			}
+			return its
+		})
+	}
+	return views
+}

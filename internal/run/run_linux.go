@@ -1,0 +1,188 @@
+package run
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rontye/rontye/classify/secrets"
+	"github.com/rontye/rontye/flow"
+	"github.com/rontye/rontye/gateway"
+	"github.com/rontye/rontye/internal/config"
+	"github.com/rontye/rontye/internal/files"
+	"github.com/rontye/rontye/internal/guard"
+	"github.com/rontye/rontye/internal/record"
+	"github.com/rontye/rontye/internal/seal"
+	"github.com/rontye/rontye/internal/standin"
+	"github.com/rontye/rontye/landlock"
+	"github.com/rontye/rontye/tls"
+)
+
+// Init must be called first in main.
+func Init() { seal.Init() }
+
+// run is the state of one run.
+type run struct {
+	Options
+	cfg   *config.Config
+	tree  *seal.Tree
+	plan  *files.Plan
+	ca    *tls.CA
+	guard *guard.Guard
+	files *files.Enforcer
+
+	mu      sync.Mutex
+	notices []string
+	failure error
+}
+
+// Run runs a command to its end.
+func Run(o Options) (Result, error) {
+	if Inside() {
+		return join(o)
+	}
+	r, err := prepare(o)
+	if err != nil {
+		return Result{}, err
+	}
+	defer r.tree.Kill()
+	return r.run()
+}
+
+// Check makes the seal as Run would, and starts nothing in it.
+func Check(o Options) error {
+	if Inside() {
+		return nil
+	}
+	r, err := prepare(o)
+	if err != nil {
+		return err
+	}
+	defer r.tree.Kill()
+	_, err = r.seal(environ(o.Env))
+	return err
+}
+
+func prepare(o Options) (_ *run, err error) {
+	r := &run{Options: o}
+	if r.tree, err = seal.Start(); err != nil {
+		return nil, err
+	}
+	if r.cfg, err = o.Config(); err == nil {
+		r.plan, err = files.NewPlan(r.cfg, AgentEnv(r.cfg, environ(o.Env).get))
+	}
+	if err == nil {
+		r.ca, err = tls.NewCA()
+	}
+	if err != nil {
+		r.tree.Kill()
+		return nil, err
+	}
+	return r, nil
+}
+
+// seal completes the seal, and returns the rules for the broker to ask.
+func (r *run) seal(env environ) (*rules, error) {
+	in := r.furnish(env)
+	rules := &rules{hooks: in.hooks}
+	command := seal.Command{Args: r.Args, Env: in.env, Dir: r.cfg.Dir, Mounts: r.plan.Mounts()}
+	if err := r.tree.Prepare(command, landlock.Hooks{Rules: rules, Bound: r.bound, Join: r.joined}); err != nil {
+		return nil, err
+	}
+	if err := r.tree.Broker.Show(in.views); err != nil {
+		return nil, seal.UnavailableError{Cause: err}
+	}
+	return rules, nil
+}
+
+func (r *run) run() (Result, error) {
+	host := environ(r.Env)
+	vault := secrets.New(nil)
+	standIns := standin.New(vault, standin.Options{Environ: r.Env, Env: AgentEnv(r.cfg, host.get), Bind: r.cfg.Bind})
+	rules, err := r.seal(host)
+	if err != nil {
+		return Result{}, err
+	}
+	unpublish, err := r.publish()
+	if err != nil {
+		return Result{}, err
+	}
+	defer unpublish()
+	writer, err := record.Create(r.cfg.Home, record.Options{OnError: func(err error) {
+		r.fail(fmt.Errorf("the run was stopped, as it can no longer be recorded: %w", err))
+	}})
+	if err != nil {
+		return Result{}, err
+	}
+	summary := &record.Summary{}
+	sink := record.Tee{writer, summary}
+	r.guard = guard.New(guard.Options{Config: r.cfg, Env: AgentEnv(r.cfg, host.get), Sink: sink})
+	r.files = r.plan.Enforce(files.Options{
+		Sink: sink, Witness: r.guard, StandIns: standIns, Keep: filepath.Join(r.cfg.Home, "kept", writer.ID()), Notice: r.later,
+	})
+	rules.Enforcer = r.files
+	upstream := gateway.Config{Guard: r.guard, CA: r.ca, Getenv: host.get}
+	if r.Upstream != nil {
+		r.Upstream(&upstream)
+	}
+	gw := gateway.New(upstream)
+	if r.plan.Project == "" {
+		r.Notice(r.cfg.Dir + " is not a project, so it stays read-only; start in a project, or use --allow-write")
+	}
+
+	sink.Emit(flow.Start{
+		Mode: r.cfg.Mode(), EnforceSaid: r.cfg.EnforceSaid, Judge: r.cfg.Judge, Command: filepath.Base(r.Args[0]),
+		Seal: flow.Seal{Held: true, Rung: "netns", Lacks: []string{}}, Recorded: true,
+	})
+	r.tree.Capture.Serve(gw)
+	r.tree.Broker.Serve(r.fail)
+	code, ran := r.tree.Run()
+
+	r.files.Close()
+	err = errors.Join(r.tree.Capture.Close(), gw.Close())
+	r.guard.End()
+	r.mu.Lock()
+	failure, notices := r.failure, r.notices
+	r.mu.Unlock()
+	if _, notStarted := errors.AsType[*seal.StartError](ran); failure != nil || ran != nil && !notStarted {
+		code = 2
+	}
+	sink.Emit(flow.Exit{Code: code})
+	err = errors.Join(err, writer.Close())
+	for _, text := range notices {
+		r.Notice(text)
+	}
+	_ = summary.Print(r.Summary, writer.ID()) // the terminal may have hung up
+	return Result{ID: writer.ID(), Code: code, Findings: summary.Findings()}, cmp.Or(failure, ran, err)
+}
+
+// fail ends the run, for a reason of rontye's own.
+func (r *run) fail(err error) {
+	r.mu.Lock()
+	r.failure = cmp.Or(r.failure, err)
+	r.mu.Unlock()
+	r.tree.Kill()
+}
+
+// later keeps a notice for the end: until then the screen is the command's.
+func (r *run) later(text string) {
+	const most = 20
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.notices) < most {
+		r.notices = append(r.notices, text)
+	}
+}
+
+func (r *run) bound(sock int) {
+	switch sa, _ := unix.Getsockname(sock); sa := sa.(type) {
+	case *unix.SockaddrInet4:
+		r.guard.Listened(uint16(sa.Port))
+	case *unix.SockaddrInet6:
+		r.guard.Listened(uint16(sa.Port))
+	}
+}
