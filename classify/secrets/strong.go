@@ -30,7 +30,7 @@ func Strong(value string) bool {
 	// A short one must be more than a word, a number or a name with hyphens.
 	letters := strings.ContainsFunc(lower, func(r rune) bool { return r >= 'a' })
 	mixedCase := value[1:] != lower[1:] && value != strings.ToUpper(value)
-	return letters && (mixedCase || strings.ContainsAny(value, "0123456789!#$%&*+?@^~"))
+	return letters && (mixedCase || strings.ContainsAny(value, "0123456789"))
 }
 
 // placeholder reports whether a value stands where a secret would.

@@ -164,7 +164,7 @@ func (s *Swapped) words(v *Vault, t flow.Target, value string) string {
 			continue
 		}
 		if !in.ownedBy(t) {
-			if !slices.Contains(s.Stray, in.name) {
+			if len(in.text) >= gram && !slices.Contains(s.Stray, in.name) { // a shorter one is chance
 				s.Stray = append(s.Stray, in.name)
 			}
 			continue

@@ -168,12 +168,13 @@ func (v *Vault) put(value, name string, r rank, hosts Hosts, widen bool) *entry 
 	} else if r <= e.rank && (!widen || r < e.rank) {
 		return e
 	}
+	// A model can have a detected secret restored into a file, beside any host.
+	if hosts != nil && (widen || e.rank < detected) {
+		e.hosts = append(e.hosts, hosts)
+	}
 	if r > e.rank || e.name == "" {
 		e.name, e.rank = name, r
 		v.index.Store(nil)
-	}
-	if hosts != nil {
-		e.hosts = append(e.hosts, hosts)
 	}
 	return e
 }

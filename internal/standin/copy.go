@@ -170,8 +170,12 @@ func (c *copier) userinfo(f field) (rest field) {
 	if password != "" {
 		hide(info.from(len(user) + 1))
 	}
-	if (password == "" || among(password, "x-oauth-basic x")) && strings.Contains(scheme, "http") && secrets.Strong(user) && len(user) >= 20 {
-		hide(info.slice(0, len(user)))
+	if (password == "" || among(password, "x-oauth-basic x")) && strings.Contains(scheme, "http") && secrets.Strong(user) {
+		if len(user) >= 20 {
+			hide(info.slice(0, len(user)))
+		} else if user[1:] != strings.ToLower(user[1:]) { // unlike a person's name
+			c.disguise(info.slice(0, len(user)))
+		}
 	}
 	return rest
 }

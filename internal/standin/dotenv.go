@@ -125,7 +125,7 @@ func (c *copier) remark(f field) {
 		switch word := f.slice(m[0], m[1]); {
 		case c.keep("", word.text):
 		case urlStart().MatchString(word.text):
-			c.url(word)
+			c.url(word.slice(0, max(len(strings.TrimRight(word.text, ".,;)>")), strings.Index(word.text, "://")+3)))
 		case secrets.Detect([]byte(word.text)) != nil:
 			c.hide(word, word.text)
 		case !comment && strings.Trim(word.text, "-") != "" || announced && word.text != "is" || !plainWord().MatchString(word.text):
