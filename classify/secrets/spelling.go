@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/rontye/rontye/classify/jsontree"
 )
 
 func respell(values []needle, spellings func(string) []string) (all []needle) {
@@ -28,6 +30,11 @@ func encodings(value string) []string {
 	all := []string{
 		value, lower, strings.ToUpper(lower), strings.ReplaceAll(value, " ", "+"),
 		strings.ReplaceAll(strings.ReplaceAll(value, "\n", ""), "\r", ""),
+	}
+	if strings.Contains(value, "%") { // in JSON, a view takes the value's own percent signs for escapes
+		var w view
+		w.read([]byte(jsontree.Escape(value)))
+		all = append(all, jsontree.Escape(value), string(w.text))
 	}
 	for lead := range 3 {
 		// The characters at each end also depend on the bytes beside the value.
