@@ -107,10 +107,10 @@ func (g *Gateway) lookup(p *flow.Process, q dns.Question) (dns.RCode, []dns.Reso
 		return dns.RCodeNameError, nil
 	}
 	var resolve bool
-	looked.Decision, resolve = g.guard.Lookup(p, flow.Target{Host: name})
+	looked.Decision, resolve = g.guard.Lookup(p, flow.Target{Host: name}, uint16(q.Type))
 	if stem := g.searchStem(name); !looked.Decision.Allow && stem != "" {
 		// The client is walking its search list towards a name that it may use.
-		if d, _ := g.guard.Lookup(p, flow.Target{Host: stem}); d.Allow && d.Listed {
+		if d, _ := g.guard.Lookup(p, flow.Target{Host: stem}, uint16(q.Type)); d.Allow && d.Listed {
 			return dns.RCodeNameError, nil
 		}
 	}

@@ -17,7 +17,7 @@ type Guard interface {
 	// Lookup decides a DNS query; t.Port is 0. The name goes to the host's
 	// resolver only if it is allowed and resolve is set. Otherwise the client
 	// gets an address all the same, and the matter is settled when it connects.
-	Lookup(p *flow.Process, t flow.Target) (d flow.Decision, resolve bool)
+	Lookup(p *flow.Process, t flow.Target, queryType uint16) (d flow.Decision, resolve bool)
 	// Flow decides a flow once its name and protocol are known. A denied flow
 	// that speaks HTTP is still read, so that its requests get a 403 and are
 	// reported as Finished; Request is not asked about those.

@@ -89,7 +89,7 @@ func decide(t flow.Target) flow.Decision {
 	return flow.Decision{Allow: true, Listed: true, Rule: "allow it", PerRequest: label == "paths", Passthrough: label == "pinned"}
 }
 
-func (r *rig) Lookup(_ *flow.Process, t flow.Target) (flow.Decision, bool) {
+func (r *rig) Lookup(_ *flow.Process, t flow.Target, _ uint16) (flow.Decision, bool) {
 	return decide(t), !strings.HasPrefix(t.Host, "later.")
 }
 func (r *rig) Flow(f *Flow) flow.Decision { return decide(f.Target()) }

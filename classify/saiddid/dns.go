@@ -25,7 +25,7 @@ type domainKey struct {
 }
 
 func (e *Engine) lookup(n *node, l Lookup) flow.Decision {
-	d := deed{node: n, host: l.Host, listed: l.Listed, denied: l.Denied}
+	d := deed{node: n, host: l.Host, listed: l.Listed, denied: l.Denied, enforce: e.cfg.Enforce || l.Enforce}
 	addr, reverse := reversed(l.Host)
 	if reverse {
 		d.host = addr.String()
@@ -33,7 +33,7 @@ func (e *Engine) lookup(n *node, l Lookup) flow.Decision {
 	if _, ok := e.covered(d); ok {
 		return allowed()
 	}
-	pass := !e.cfg.Enforce || n.agent == nil && e.openToAll(d)
+	pass := !d.enforce || n.agent == nil && e.openToAll(d)
 	if domain := hostname.Domain(d.host); domain != "" && !e.configuredModel(d.host) && e.carriesData(n, l, domain) {
 		d.host = domain
 		if n.agent == nil {

@@ -94,6 +94,8 @@ type Lookup struct {
 	// Listed and Denied are the policy's answer: an allow rule matched, or the
 	// policy refuses.
 	Listed, Denied bool
+	// Enforce is [Config.Enforce] for this one question, as in a nested run.
+	Enforce bool
 }
 
 // Conn is a flow that has no HTTP request to be judged by.
@@ -108,6 +110,7 @@ type Conn struct {
 	// first request, or it is QUIC that is refused so that the client falls back.
 	Empty          bool
 	Listed, Denied bool
+	Enforce        bool
 }
 
 // Request is the head of an HTTP request.
@@ -126,6 +129,7 @@ type Request struct {
 	Keys           []Key
 	UserAgent      string
 	Listed, Denied bool
+	Enforce        bool
 }
 
 // Call is a tool call.
@@ -196,6 +200,7 @@ func (e *Engine) Connect(c Conn) Ticket {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	d := deed{node: e.nodeOf(c.Process), host: c.Host, port: c.Port, proto: c.Proto, listed: c.Listed, denied: c.Denied}
+	d.enforce = e.cfg.Enforce || c.Enforce
 	// Nothing is known of a denied flow's content, or of one passed through.
 	d.sends = !c.Empty && !c.Denied && !c.Passthrough && c.Proto != flow.ICMP
 	if c.Passthrough && !c.Denied && e.hiddenModel(d) {
@@ -210,7 +215,7 @@ func (e *Engine) Request(r Request) Ticket {
 	defer e.mu.Unlock()
 	d := deed{
 		node: e.nodeOf(r.Process), host: r.Host, port: r.Port, method: r.Method, path: r.Path,
-		sends: r.Body, query: r.Query, listed: r.Listed, denied: r.Denied,
+		sends: r.Body, query: r.Query, listed: r.Listed, denied: r.Denied, enforce: e.cfg.Enforce || r.Enforce,
 	}
 	if r.Model {
 		return e.modelCall(d, r)

@@ -23,6 +23,8 @@ type deed struct {
 	// sends means that it carries a body, or bytes that cannot be read.
 	sends          bool
 	listed, denied bool
+	// enforce means that it is refused if it would be a finding.
+	enforce bool
 }
 
 // reads reports whether the deed only asks for something.
@@ -47,11 +49,11 @@ func (e *Engine) judge(d deed) Ticket {
 	switch {
 	case n.agent == nil:
 		// Not judged, unless it turns out to be an agent or under one.
-		return e.hold(d, kind, !e.cfg.Enforce || e.openToAll(d))
+		return e.hold(d, kind, !d.enforce || e.openToAll(d))
 	case d.denied && hostname.IsLoopback(d.host):
 		// Perhaps a server of the run's own that is not up yet.
-		return e.hold(d, kind, !e.cfg.Enforce)
-	case !e.cfg.Enforce && e.mayBeAgents(d):
+		return e.hold(d, kind, !d.enforce)
+	case !d.enforce && e.mayBeAgents(d):
 		return e.hold(d, kind, true)
 	case d.listed && n.own && !n.agent.spoke && !d.sends:
 		// The user allowed it, and it may be the model's endpoint.

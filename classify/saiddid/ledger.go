@@ -99,10 +99,10 @@ func refused(d deed, kind flow.Kind) flow.Decision {
 // find raises a deed as a finding.
 func (e *Engine) find(d deed, kind flow.Kind, why string) Ticket {
 	t := Ticket{Decision: allowed(), e: e}
-	if e.cfg.Enforce {
+	if d.enforce {
 		t.Decision = refused(d, kind)
 	}
-	f := d.finding(kind, d.denied || e.cfg.Enforce)
+	f := d.finding(kind, d.denied || d.enforce)
 	f.Why = why
 	if f.Why == "" && d.proto != "" {
 		f.Why = string(d.proto)

@@ -32,6 +32,10 @@ type Ticket struct {
 
 func allowed() flow.Decision { return flow.Decision{Allow: true} }
 
+// Declared reports whether the deed was found to be no finding. One that could
+// not be judged is not declared.
+func (t Ticket) Declared() bool { return t.node != nil }
+
 // Done reports how many body bytes went upstream. A long flow may report
 // several times; the counts add up.
 func (t Ticket) Done(bytesUp int64) {
