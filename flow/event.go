@@ -67,6 +67,9 @@ type Request struct {
 	// Rule and Hint are set if rontye refused the request.
 	Rule string `json:"rule,omitempty"`
 	Hint string `json:"hint,omitempty"`
+	// StandIn marks a request that took a key's stand-in to a host that is not
+	// the key's own. Hint then says how to bind it.
+	StandIn bool `json:"stand_in,omitempty"`
 	// Error says why an allowed request failed, in rontye's own words.
 	Error string `json:"error,omitempty"`
 	Who

@@ -59,7 +59,8 @@ func describe(e flow.Event) (label, sentence string) {
 		if e.Rule != "" {
 			return deniedLabel, s + because(e.Rule, e.Hint) + by(e.Who)
 		}
-		return "request", fmt.Sprintf("%s %d, %s up, %s down%s", s, e.Status, size(e.BytesUp), size(e.BytesDown), by(e.Who))
+		s += fmt.Sprintf(" %d, %s up, %s down", e.Status, size(e.BytesUp), size(e.BytesDown)) + when(e.Error != "", ", failed: "+e.Error)
+		return "request", s + when(e.StandIn, ", with a stand-in for its key") + because("", e.Hint) + by(e.Who)
 	case flow.Model:
 		s := fmt.Sprintf("%s -> %s %s (%s)", cmp.Or(e.Agent, e.Exe, "unknown"), e.Host, cmp.Or(e.Model, "unnamed model"), e.Protocol)
 		return "model", s + when(e.TokensIn+e.TokensOut > 0, fmt.Sprintf(", %d tokens in, %d out", e.TokensIn, e.TokensOut)) +

@@ -48,6 +48,7 @@ func (p privacy) event(e flow.Event) flow.Event {
 	case flow.Request:
 		e.Method, e.Host, e.Who = p.method(e.Method), p.text(e.Host, maxHost), p.who(e.Who)
 		e.Path, e.Rule, e.Hint = p.path(cutQuery(e.Path), false), p.text(e.Rule, maxText), p.hint(e.Hint, false)
+		e.Error = p.text(e.Error, maxText)
 		return e
 	case flow.Model:
 		e.Host, e.Model, e.Who = p.text(e.Host, maxHost), p.text(e.Model, maxName), p.who(e.Who)

@@ -144,6 +144,19 @@ func TestSummary(t *testing.T) {
 	}
 }
 
+func TestSummarySaysHowToBindAStandIn(t *testing.T) {
+	var s Summary
+	var out strings.Builder
+	s.Emit(flow.Request{Method: "GET", Host: "a.test", Path: "/", Status: 401, StandIn: true, Hint: "bind KEY"})
+	want := `rontye: 1 unswapped stand-in
+  request  GET a.test/ 401, 0B up, 0B down, with a stand-in for its key; bind KEY
+  see it all with: rontye log R
+`
+	if err := s.Print(&out, "R"); err != nil || out.String() != want {
+		t.Errorf("got\n%swant\n%s", out.String(), want)
+	}
+}
+
 func FuzzView(f *testing.F) {
 	f.Add(`{"t":"2027-01-02T03:04:05Z","type":"finding","id":"1","host":"\u001b","bytes_up":9223372036854775807}` + "\n{")
 	f.Fuzz(func(t *testing.T, text string) {

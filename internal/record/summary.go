@@ -19,10 +19,10 @@ type Summary struct {
 	// Scrub is as in Options.
 	Scrub func(string) string
 
-	mu                              sync.Mutex
-	ids                             map[string]int // index into findings, or -1
-	findings                        []flow.Finding
-	unverified, hosts, files, tools tally
+	mu                                        sync.Mutex
+	ids                                       map[string]int // index into findings, or -1
+	findings                                  []flow.Finding
+	unverified, hosts, files, tools, standIns tally
 }
 
 // tally folds repeats, and past maxShown only counts.
@@ -71,6 +71,8 @@ func (s *Summary) Emit(e flow.Event) {
 	case flow.Request:
 		if e.Rule != "" {
 			s.hosts.add(e.Host+" "+e.Rule+" "+e.Hint, e)
+		} else if e.StandIn {
+			s.standIns.add(e.Hint, e)
 		}
 	case flow.Denied:
 		// The terminal is the user's own, and a shortened flag could not be pasted.
@@ -123,7 +125,7 @@ func (s *Summary) Print(out io.Writer, run string) error {
 		noun string
 	}{
 		{findings, "finding"}, {s.unverified, "unverified flow"}, {s.hosts, "network denial"},
-		{s.files, "file denial"}, {s.tools, "blocked tool call"},
+		{s.files, "file denial"}, {s.tools, "blocked tool call"}, {s.standIns, "unswapped stand-in"},
 	} {
 		if part.total == 0 {
 			continue
