@@ -11,10 +11,12 @@ import (
 
 	"github.com/rontye/rontye/classify"
 	"github.com/rontye/rontye/classify/saiddid"
+	"github.com/rontye/rontye/classify/secrets"
 	"github.com/rontye/rontye/flow"
 	"github.com/rontye/rontye/gateway"
 	"github.com/rontye/rontye/internal/agents"
 	"github.com/rontye/rontye/internal/config"
+	"github.com/rontye/rontye/internal/judge"
 	"github.com/rontye/rontye/internal/policy"
 )
 
@@ -28,12 +30,20 @@ type Options struct {
 	// New takes them from Env: a later look would see what the run has written.
 	Start *agents.Snapshot
 	Sink  flow.Sink
+	// Vault holds the run's secrets. Nil stands for an empty one, which still
+	// masks what it detects.
+	Vault *secrets.Vault
+	// Judge is nil if judging is off. The caller closes it.
+	Judge *judge.Judge
 }
 
 // Guard implements [gateway.Guard]. It is safe for concurrent use.
 type Guard struct {
 	sink   flow.Sink
 	engine *saiddid.Engine
+	vault  *secrets.Vault
+	mask   bool
+	judge  *judge.Judge
 
 	outer     *scope
 	nested    attached[flow.Process, *scope]
@@ -48,7 +58,10 @@ type Guard struct {
 
 // New returns the guard of one run. Given Start, it does no I/O.
 func New(opts Options) *Guard {
-	g := &Guard{sink: opts.Sink, outer: newScope(opts.Config)}
+	g := &Guard{sink: opts.Sink, vault: opts.Vault, mask: opts.Config.Mask, judge: opts.Judge, outer: newScope(opts.Config)}
+	if g.vault == nil {
+		g.vault = secrets.New(nil)
+	}
 	g.lookups.emit = g.emitLookup
 	hostname, _ := os.Hostname() // without it, one more lookup may count as data
 	if opts.Start == nil {
@@ -79,7 +92,12 @@ func (g *Guard) End() {
 
 // Flow implements [gateway.Guard]. Said vs did waits for Request or Relay,
 // since only they know whether the flow sends anything.
-func (g *Guard) Flow(f *gateway.Flow) flow.Decision { return g.decide(f.Process, f.Target()) }
+func (g *Guard) Flow(f *gateway.Flow) flow.Decision {
+	if d := g.screenName(f.Process, f.Host); !d.Allow {
+		return d
+	}
+	return g.decide(f.Process, f.Target())
+}
 
 // Address implements [gateway.Guard].
 func (g *Guard) Address(p *flow.Process, name string, addr netip.AddrPort) flow.Decision {
@@ -92,10 +110,11 @@ func (g *Guard) Address(p *flow.Process, name string, addr netip.AddrPort) flow.
 
 // Relay implements [gateway.Guard].
 func (g *Guard) Relay(f *gateway.Flow) flow.Decision {
-	d := g.Flow(f)
+	d := g.decide(f.Process, f.Target())
 	t := g.engine.Connect(saiddid.Conn{
 		Process: f.Process, Host: f.Host, Port: f.Port, Proto: f.Proto,
 		Passthrough: d.Passthrough && f.Proto == flow.TLS, Listed: d.Listed, Denied: !d.Allow,
+		Enforce: g.nestedEnforce(f.Process),
 	})
 	g.relays.set(f, t)
 	return narrow(d, t.Decision)
@@ -107,7 +126,7 @@ func (g *Guard) Report(outcome gateway.Outcome) {
 	case gateway.Finished:
 		g.finished(o.Exchange)
 	case gateway.Looked:
-		g.looked(o)
+		g.lookups.note(o)
 	case gateway.Opened:
 		g.opened(o)
 	case gateway.Closed:
@@ -140,7 +159,7 @@ func (g *Guard) opened(o gateway.Opened) {
 	if _, judged := g.relays.get(f); !judged {
 		g.engine.Connect(saiddid.Conn{
 			Process: f.Process, Host: f.Host, Port: f.Port, Proto: f.Proto,
-			Empty: true, Listed: g.Flow(f).Listed, Denied: !d.Allow,
+			Empty: true, Listed: g.decide(f.Process, f.Target()).Listed, Denied: !d.Allow,
 		})
 	}
 }

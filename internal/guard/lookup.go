@@ -7,8 +7,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/net/dns/dnsmessage"
-
 	"github.com/rontye/rontye/classify/saiddid"
 	"github.com/rontye/rontye/flow"
 	"github.com/rontye/rontye/gateway"
@@ -23,23 +21,18 @@ const (
 
 // Lookup implements [gateway.Guard]. A name that said vs did holds back still
 // gets an address: it may be a model's, which only its request shows.
-func (g *Guard) Lookup(p *flow.Process, t flow.Target) (flow.Decision, bool) {
+func (g *Guard) Lookup(p *flow.Process, t flow.Target, queryType uint16) (flow.Decision, bool) {
+	if d := g.screenName(p, t.Host); !d.Allow {
+		return d, false
+	}
 	d := g.decide(p, t)
-	said := g.engine.Lookup(saiddid.Lookup{Process: p, Host: t.Host, Listed: d.Listed, Denied: !d.Allow})
+	said := g.engine.Lookup(saiddid.Lookup{
+		Process: p, Host: t.Host, Type: queryType, Listed: d.Listed, Denied: !d.Allow, Enforce: g.nestedEnforce(p),
+	})
 	if d.Allow && !said.Allow {
 		d.Rule, d.Hint = said.Rule, said.Hint
 	}
 	return d, d.Allow && said.Allow
-}
-
-func (g *Guard) looked(l gateway.Looked) {
-	if l.Type == "TXT" {
-		g.engine.Lookup(saiddid.Lookup{
-			Process: l.Process, Host: l.Host, Type: uint16(dnsmessage.TypeTXT),
-			Listed: l.Decision.Listed, Denied: !l.Decision.Allow,
-		})
-	}
-	g.lookups.note(l)
 }
 
 func (g *Guard) emitLookup(l gateway.Looked) {

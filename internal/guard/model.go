@@ -7,66 +7,62 @@ import (
 	"net/http"
 
 	"github.com/rontye/rontye/classify"
+	"github.com/rontye/rontye/classify/jsontree"
 	"github.com/rontye/rontye/classify/saiddid"
 	"github.com/rontye/rontye/flow"
 	"github.com/rontye/rontye/gateway"
+	"github.com/rontye/rontye/internal/judge"
 )
 
-// modelCall is the state of an exchange whose path is a model call's.
+// ruleJudge refuses what an enforcing judge blocks, or gives no verdict on.
+const ruleJudge = "judge"
+
+// modelCall is the state of an exchange that is a model call.
 type modelCall struct {
 	endpoint classify.Endpoint
-	// request is nil if the body showed that it is no model call after all.
+	// request is set once the body has been read, and unread if that failed.
 	request *classify.Request
+	unread  classify.Unreadable
 	hooks   classify.Hooks
 	reply   io.Closer
 }
 
-func refusal(d flow.Decision) error { return &gateway.Refusal{Rule: d.Rule, Hint: d.Hint} }
-
-// modelRequest reads a model call, has it judged, and edits it.
-func (s *stage) modelRequest(r *http.Request) error {
+// readModel reads a model call's body. If that shows it to be none, the
+// exchange goes on as any other.
+func (s *stage) readModel(r *http.Request) error {
 	m := s.model
-	if m.endpoint.Protocol == classify.CursorConnect { // a stream in both directions, with no end to wait for
-		if err := s.ask(true); err != nil {
-			return err
-		}
-		return s.unreadRequest(classify.ErrProtocol)
+	switch {
+	case m.endpoint.Socket:
+		return nil
+	case m.endpoint.Protocol == classify.CursorConnect: // a dialogue, with no end to wait for
+		m.unread = classify.ErrProtocol
+		return nil
 	}
 	body, err := readBody(r)
-	var request *classify.Request
 	if err == nil {
-		request, err = classify.ReadRequest(m.endpoint, r.Header, body)
+		setBody(r, body)
+		m.request, err = classify.ReadRequest(m.endpoint, r.Header, body)
 	}
 	why, unreadable := errors.AsType[classify.Unreadable](err)
-	if err != nil && !unreadable || why == classify.ErrTooLarge {
-		// Nothing leaves, or padding would be a way round every check.
-		s.ticket = s.g.engine.Request(question(s.x, !m.endpoint.Side, flow.Decision{Listed: s.listed}))
-		return tooLarge(err)
-	}
-	setBody(r, body)
-	genuine := unreadable && (why != classify.ErrSyntax || bytes.Contains(body[:min(len(body), 4096)], []byte(`{"`))) ||
-		!unreadable && (request.Shaped || request.Model != "" || request.Side)
-	if err := s.ask(genuine && !m.endpoint.Side); err != nil || !genuine {
+	switch {
+	case why == classify.ErrTooLarge || why == classify.ErrTooDeep:
+		// It does not leave, or padding would be a way round every check.
+		return overLimit(why)
+	case why == classify.ErrSyntax && !isJSON(r.Header, body):
+		s.model = nil
+	case unreadable:
+		m.unread = why
+	case err != nil:
 		return err
+	case !m.request.Shaped && m.request.Model == "" && !m.endpoint.Side:
+		s.model = nil
 	}
-	if unreadable {
-		return s.unreadRequest(why)
-	}
-	if m.hooks, err = s.open(request); err != nil {
-		return err
-	}
-	m.request = request
-	setBody(r, request.Wire())
 	return nil
 }
 
-// ask puts the exchange to said vs did.
-func (s *stage) ask(model bool) error {
-	s.ticket = s.g.engine.Request(question(s.x, model, flow.Decision{Allow: true, Listed: s.listed}))
-	if !s.ticket.Allow {
-		return refusal(s.ticket.Decision)
-	}
-	return nil
+// isJSON reports whether a lenient server might take a body for a JSON object.
+func isJSON(h http.Header, body []byte) bool {
+	return h["Content-Encoding"] != nil || bytes.HasPrefix(bytes.TrimLeft(body, "\uFEFF \t\r\n"), []byte("{"))
 }
 
 func readBody(r *http.Request) ([]byte, error) {
@@ -84,42 +80,75 @@ func readBody(r *http.Request) ([]byte, error) {
 	return buf.Bytes(), nil
 }
 
+// setBody leaves out any trailer: no model reads one, and it is not searched.
 func setBody(r *http.Request, body []byte) {
-	r.Body = io.NopCloser(bytes.NewReader(body))
-	if len(r.Trailer) == 0 {
-		r.ContentLength = int64(len(body))
+	r.Body, r.ContentLength, r.Trailer = io.NopCloser(bytes.NewReader(body)), int64(len(body)), nil
+}
+
+func overLimit(why error) error {
+	return &gateway.Refusal{
+		Rule: gateway.RuleLimit, Status: http.StatusRequestEntityTooLarge, Body: []byte("rontye refused this request: " + why.Error() + "\n"),
 	}
 }
 
-func tooLarge(err error) error {
-	if !errors.Is(err, classify.ErrTooLarge) {
-		return err
+// refusal answers in the origin's place. For a model call it is an error that
+// every provider's client shows to its user, and does not retry.
+func (s *stage) refusal(rule, hint, why string) *gateway.Refusal {
+	why = "rontye refused this request: " + why
+	if s.model == nil {
+		return &gateway.Refusal{Rule: rule, Hint: hint, Body: []byte(why + "\n")}
 	}
 	return &gateway.Refusal{
-		Rule: gateway.RuleLimit, Status: http.StatusRequestEntityTooLarge,
-		Body: []byte("rontye: a model call may hold at most 128 MiB and 4 million JSON values\n"),
+		Rule: rule, Hint: hint,
+		Header: http.Header{"Content-Type": {"application/json"}, "X-Should-Retry": {"false"}},
+		// Over a WebSocket the status is in the event, where Codex retries any but 400.
+		Body: []byte(`{"type":"error","status":400,"error":{"type":"invalid_request_error","message":` + jsontree.Quote(why) + "}}"),
 	}
 }
 
-// unreadRequest lets a request go on that could not be read, and says so. Its
-// reply is read all the same, so what the agent does next is still verified.
-func (s *stage) unreadRequest(why classify.Unreadable) error {
+func (s *stage) judgeRefusal(r *judge.Refusal) error {
+	if r == nil {
+		return nil
+	}
+	return s.refusal(ruleJudge, "", r.Reason)
+}
+
+// editModel makes a model call ready to send, and to have its reply read.
+func (s *stage) editModel(r *http.Request) (err error) {
 	m := s.model
+	if m.unread == "" {
+		if m.hooks, err = s.open(m.request); err == nil {
+			setBody(r, m.request.Wire())
+		}
+		return err
+	}
+	// The reply is read all the same, so what the agent does next is verified.
 	if m.endpoint.Readable() {
-		s.unverified(why)
+		s.unverified("a request could not be read", m.unread)
+	}
+	if err := s.judgeRefusal(s.step(m.endpoint).Unreadable(string(m.unread))); err != nil {
+		return err
 	}
 	m.request = classify.Unread(m.endpoint)
-	m.hooks = s.hooks(m.request)
+	m.hooks = s.watchReply(m.request, nil, s.g.mask)
 	return nil
 }
 
-func (s *stage) unverified(why classify.Unreadable) {
+func (s *stage) unverified(what string, why classify.Unreadable) {
 	s.g.sink.Emit(flow.Unverified{
-		Host: s.x.Target.Host, Why: "a request could not be read: " + string(why), Who: s.g.Who(s.x.Flow.Process),
+		Host: s.x.Target.Host, Why: what + ": " + string(why), Who: s.g.Who(s.x.Flow.Process),
 	})
 }
 
-// open edits a model request, and returns the hooks for its reply.
+func (s *stage) step(e classify.Endpoint) *judge.Step {
+	if s.g.judge == nil || e.Side {
+		return nil
+	}
+	return s.g.judge.Step(s.g.Who(s.x.Flow.Process).Agent)
+}
+
+// open masks a model request and has it judged, and returns the hooks for its
+// reply.
 func (s *stage) open(r *classify.Request) (classify.Hooks, error) {
 	if s.ticket.WantsHistory() {
 		var history []saiddid.Call
@@ -130,51 +159,61 @@ func (s *stage) open(r *classify.Request) (classify.Hooks, error) {
 	}
 	if !r.Signed {
 		if err := r.Settle(&s.g.refusals); err != nil {
-			return classify.Hooks{}, tooLarge(err)
+			return classify.Hooks{}, overLimit(err)
 		}
 	}
-	return s.hooks(r), nil
-}
-
-func saidCall(c classify.Call, subagent string) saiddid.Call {
-	return saiddid.Call{ID: c.ID, Name: c.Name, Arguments: c.Args, Subagent: subagent}
-}
-
-func (s *stage) hooks(r *classify.Request) classify.Hooks {
-	g, process := s.g, s.x.Flow.Process
-	rules := g.toolRules(process)
-	line := flow.Model{Host: s.x.Target.Host, Protocol: string(r.Protocol), Model: r.Model}
-	subagent, recorded := r.Subagent, !r.Side && !r.Warmup
-	return classify.Hooks{
-		Hold:       len(rules) > 0,
-		Refusals:   &g.refusals,
-		Unreadable: func(why classify.Unreadable) { s.ticket.Unreadable(string(why)) },
-		Call: func(c classify.Call) (reason string) {
-			call := saidCall(c, subagent)
-			if !c.Server {
-				call.Rule, reason = deniedTool(rules, c)
-				call.Blocked = reason != ""
-			}
-			s.ticket.ToolCall(call)
-			return reason
-		},
-		Done: func(reply classify.Reply) {
-			if !recorded {
-				return
-			}
-			if line.Model == "" {
-				line.Model = reply.Model
-			}
-			line.TokensIn, line.TokensOut, line.Who = reply.TokensIn, reply.TokensOut, g.Who(process)
-			if subagent != "" {
-				line.Subagent = subagent
-			}
-			g.sink.Emit(line)
-		},
+	step := s.step(r.Endpoint)
+	masked, err := s.maskRequest(r, step != nil)
+	if err != nil {
+		return classify.Hooks{}, err
 	}
+	shown := masked.JSON()
+	if err := s.judgeRefusal(step.Request(s.x.Request.Context(), masked)); err != nil {
+		return classify.Hooks{}, err
+	}
+	// The judge's changes fit only the text that it was shown.
+	restore := s.g.mask || !bytes.Equal(shown, masked.JSON())
+	if restore {
+		*r = *masked
+	}
+	return s.watchReply(r, step, restore), nil
 }
 
-func (s *stage) modelResponse(r *http.Response) {
+// maskRequest returns a masked copy of r, if the model or the judge is to get
+// one. It refuses a request that would still give a secret away.
+func (s *stage) maskRequest(r *classify.Request, judged bool) (*classify.Request, error) {
+	search := func(r *classify.Request) error {
+		leak := s.upload().Message(r.JSON())
+		if leak == nil {
+			return nil
+		}
+		leak.Where = "body"
+		return s.leaked(leak)
+	}
+	// Where the call is a finding, it is an upload like any other.
+	if !s.declared() {
+		if err := search(r); err != nil {
+			return nil, err
+		}
+	}
+	if !s.g.mask && !judged {
+		return r, nil
+	}
+	masked := new(*r)
+	if err := s.g.vault.Mask(masked); err != nil {
+		return nil, overLimit(err)
+	}
+	if !s.g.mask {
+		return masked, nil
+	}
+	if r.Signed && !bytes.Equal(r.JSON(), masked.JSON()) {
+		return nil, s.refuseSecret("the body holds a secret that cannot be masked under its AWS signature",
+			"use a Bedrock API key, or set mask = false under [secrets]")
+	}
+	return masked, search(masked) // one that is encoded is not masked
+}
+
+func (s *stage) filterModel(r *http.Response) {
 	m := s.model
 	if r.Body == http.NoBody {
 		return
@@ -185,15 +224,11 @@ func (s *stage) modelResponse(r *http.Response) {
 	}
 }
 
-func (s *stage) finishModel() (subagent string) {
-	m := s.model
-	switch {
-	case m.request == nil:
-		return ""
-	case m.reply != nil:
+// finish sees to it that a call that was sent is recorded, however it ended.
+func (m *modelCall) finish(sent bool) {
+	if m.reply != nil {
 		_ = m.reply.Close() // it only ends the reading
-	case s.x.Decision.Allow:
+	} else if sent && m.hooks.Done != nil {
 		m.hooks.Done(classify.Reply{})
 	}
-	return m.request.Subagent
 }

@@ -7,57 +7,53 @@ import (
 
 	"github.com/rontye/rontye/classify"
 	"github.com/rontye/rontye/classify/saiddid"
+	"github.com/rontye/rontye/classify/secrets"
 	"github.com/rontye/rontye/flow"
 	"github.com/rontye/rontye/gateway"
 )
 
-// stage follows one exchange.
+// stage follows one exchange that the policy allows. Even a plain GET needs
+// one: its reply may redirect, issue a token or echo a key.
 type stage struct {
 	g      *Guard
 	x      *gateway.Exchange
 	listed bool
-	ticket saiddid.Ticket
-	// model is set if the path is a model call's.
+	// asked is set once said vs did has given the ticket.
+	asked   bool
+	ticket  saiddid.Ticket
+	swapped secrets.Swapped
+	// model is set while the exchange is taken for a model call.
 	model *modelCall
 }
 
-// Request implements [gateway.Guard].
+// Request implements [gateway.Guard]. Said vs did is asked by the stage, still
+// before anything leaves: only the body tells a model call from an upload to a
+// path like one's.
 func (g *Guard) Request(x *gateway.Exchange) (flow.Decision, gateway.Stage) {
 	d := g.decide(x.Flow.Process, x.Target)
 	if !d.Allow {
 		return d, nil
 	}
-	s := stage{g: g, x: x, listed: d.Listed}
-	e, isModel := endpoint(x)
-	if isModel {
-		s.model = &modelCall{endpoint: e}
-	}
-	// Only its body tells a model call from an upload to a path like one's.
-	if !isModel || e.Socket {
-		s.ticket = g.engine.Request(question(x, isModel, d))
-		d = narrow(d, s.ticket.Decision)
-	}
-	switch {
-	case e.Socket:
+	s := g.newStage(x, d.Listed)
+	if isWebSocket(x.Request) {
 		return d, &socketStage{stage: s}
-	case d.Allow && !isModel && !sends(x.Request) && g.Who(x.Flow.Process).Agent == "":
-		return d, nil // it has no bytes to count, and its reply can excuse nothing
 	}
-	kept := s // so that s stays on the stack in the plain case
-	return d, &kept
+	return d, s
 }
 
-// endpoint reports whether the exchange has the method and path of a model call.
-func endpoint(x *gateway.Exchange) (classify.Endpoint, bool) {
-	if x.Target.Method == http.MethodGet && !isWebSocket(x.Request) {
-		return classify.Endpoint{}, false
+func (g *Guard) newStage(x *gateway.Exchange, listed bool) *stage {
+	s := &stage{g: g, x: x, listed: listed}
+	if x.Target.Method != http.MethodGet || isWebSocket(x.Request) {
+		if e, ok := classify.Identify(x.Target.Method, x.Target.Path); ok {
+			s.model = &modelCall{endpoint: e}
+		}
 	}
-	return classify.Identify(x.Target.Method, x.Target.Path)
+	return s
 }
 
 func isWebSocket(r *http.Request) bool {
 	offers := r.Header["Upgrade"]
-	return len(offers) > 0 && strings.Contains(strings.ToLower(strings.Join(offers, ",")), "websocket")
+	return r.Method == http.MethodGet && len(offers) == 1 && strings.EqualFold(offers[0], "websocket")
 }
 
 // sends reports whether anything can follow the request's head. An offer of
@@ -67,52 +63,50 @@ func sends(r *http.Request) bool {
 	return r.ContentLength != 0 || r.Method == http.MethodConnect || len(offers) > 1 || len(offers) == 1 && offers[0] != "h2c"
 }
 
-// question is the exchange as said vs did sees it, given the policy's answer.
-func question(x *gateway.Exchange, model bool, d flow.Decision) saiddid.Request {
-	r := x.Request
+// ask puts the exchange to said vs did, the first time that it is called.
+func (s *stage) ask(denied bool) {
+	if s.asked {
+		return
+	}
+	x, r := s.x, s.x.Request
 	q := saiddid.Request{
 		Process: x.Flow.Process, Host: x.Target.Host, Port: x.Target.Port, Method: x.Target.Method, Path: x.Target.Path,
-		Body: sends(r), Query: len(r.RequestURI) > len(x.Target.Path)+1, Model: model, Listed: d.Listed, Denied: !d.Allow,
+		Body: sends(r), Query: len(r.RequestURI) > len(x.Target.Path)+1, Listed: s.listed, Denied: denied,
+		Enforce: s.g.nestedEnforce(x.Flow.Process),
 	}
-	if model {
-		q.Keys, q.UserAgent = modelKeys(r), r.UserAgent()
+	if s.model != nil && !s.model.endpoint.Side {
+		q.Model, q.Keys, q.UserAgent = true, s.modelKeys(), r.UserAgent()
 	}
-	return q
+	s.asked, s.ticket = true, s.g.engine.Request(q)
 }
 
-// modelKeys are the fingerprints of the credentials in a model call.
-func modelKeys(r *http.Request) (keys []saiddid.Key) {
-	add := func(key string) {
-		if key = strings.TrimSpace(key); key != "" {
-			keys = append(keys, saiddid.Fingerprint(key))
-		}
-	}
-	for _, v := range r.Header["Authorization"] {
-		if _, credential, signed := strings.Cut(v, "Credential="); signed {
-			v, _, _ = strings.Cut(credential, "/") // the rest changes with each request
-		} else if _, token, ok := strings.Cut(v, " "); ok {
-			v = token
-		}
-		add(v)
-	}
-	for _, name := range [...]string{"X-Api-Key", "Api-Key", "X-Goog-Api-Key"} {
-		for _, v := range r.Header[name] {
-			add(v)
-		}
-	}
-	if r.URL != nil && r.URL.RawQuery != "" {
-		for _, v := range r.URL.Query()["key"] {
-			add(v)
-		}
-	}
-	return keys
+// declared reports whether the exchange is no finding.
+func (s *stage) declared() bool {
+	s.ask(false)
+	return s.ticket.Declared()
 }
 
 // Request implements [gateway.Stage].
 func (s *stage) Request(r *http.Request) error {
+	var err error
 	if s.model != nil {
-		return s.modelRequest(r)
+		err = s.readModel(r)
 	}
+	if err == nil {
+		err = s.screen(r)
+	}
+	if s.ask(err != nil); err != nil {
+		return err
+	}
+	if !s.ticket.Allow {
+		return &gateway.Refusal{Rule: s.ticket.Rule, Hint: s.ticket.Hint}
+	}
+	if s.model != nil && !s.model.endpoint.Socket {
+		if err := s.editModel(r); err != nil {
+			return err
+		}
+	}
+	s.swapped = s.g.vault.Swap(s.x.Target, r.Header)
 	return nil
 }
 
@@ -122,47 +116,48 @@ func (s *stage) Response(r *http.Response) error {
 		s.ticket.Redirect(r.StatusCode, location[0])
 	}
 	if s.model != nil && s.model.request != nil {
-		s.modelResponse(r)
-	} else if s.ticket.WantsAddresses() {
+		s.swapped.Hide(r)
+		s.filterModel(r)
+		return nil
+	}
+	if r.Body != http.NoBody {
+		s.g.vault.Learn(s.x.Target, r)
+	}
+	s.swapped.Hide(r)
+	if s.ticket.WantsAddresses() {
 		watchAddresses(s.ticket, r)
 	}
 	return nil
 }
 
-// finisher is either kind of stage.
-type finisher interface {
-	// finish returns the wire's mark of the subagent, if it had one.
-	finish() (subagent string)
-}
-
-func (s *stage) finish() string {
-	if s.x.Decision.Allow {
-		s.ticket.Done(s.x.BytesUp)
-	}
-	if s.model == nil {
-		return ""
-	}
-	return s.finishModel()
-}
-
 func (g *Guard) finished(x *gateway.Exchange) {
-	p, d := x.Flow.Process, x.Decision
-	s, staged := x.Stage.(finisher)
-	if !staged && !d.Allow && d.Rule != gateway.RuleFronting {
-		// An attempt that was denied is judged all the same.
-		e, isModel := endpoint(x)
-		g.engine.Request(question(x, isModel && !e.Side, d))
+	var s *stage
+	switch kept := x.Stage.(type) {
+	case *stage:
+		s = kept
+	case *socketStage:
+		s = kept.stage
+		kept.close()
+	default:
+		// An attempt that was denied is judged all the same. Fronting has its
+		// own finding.
+		if s = g.newStage(x, false); x.Decision.Rule != gateway.RuleFronting {
+			s.ask(true)
+		}
 	}
 	line := flow.Request{
 		Method: x.Target.Method, Host: x.Target.Host, Port: x.Target.Port, Path: x.Target.Path,
-		Status: x.Status, BytesUp: x.BytesUp, BytesDown: x.BytesDown, Who: g.Who(p),
+		Status: x.Status, BytesUp: x.BytesUp, BytesDown: x.BytesDown,
+		Hint: cmp.Or(x.Hint, x.Decision.Hint), Error: x.Error, Who: g.Who(x.Flow.Process),
 	}
-	if !d.Allow {
-		line.Rule = d.Rule
+	if !x.Decision.Allow {
+		line.Rule = x.Decision.Rule
+	} else if s.ticket.Done(x.BytesUp); len(s.swapped.Stray) > 0 {
+		line.StandIn, line.Hint = true, secrets.BindHint(s.swapped.Stray[0], x.Target.Host)
 	}
-	line.Hint, line.Error = cmp.Or(x.Hint, d.Hint), x.Error
-	if staged {
-		line.Subagent = cmp.Or(s.finish(), line.Subagent)
+	if m := s.model; m != nil && m.request != nil {
+		m.finish(x.Decision.Allow)
+		line.Subagent = cmp.Or(m.request.Subagent, line.Subagent)
 	}
 	g.sink.Emit(line)
 }

@@ -2,6 +2,7 @@ package guard
 
 import (
 	"runtime"
+	"slices"
 	"sync"
 	"weak"
 
@@ -45,6 +46,11 @@ func (g *Guard) inner(p *flow.Process) (scopes []*scope) {
 		}
 	}
 	return scopes
+}
+
+// nestedEnforce reports whether a nested run holds p to what was said.
+func (g *Guard) nestedEnforce(p *flow.Process) bool {
+	return slices.ContainsFunc(g.inner(p), func(s *scope) bool { return s.enforceSaid })
 }
 
 // decide is the policy's answer for a process.

@@ -10,32 +10,58 @@ import (
 
 // socketStage follows a WebSocket.
 type socketStage struct {
-	stage
+	*stage
 	// calls is set if the socket carries model calls.
 	calls *classify.Socket
 }
 
 // Request implements [gateway.Stage].
 func (s *socketStage) Request(r *http.Request) error {
-	s.calls = classify.NewSocket(s.model.endpoint, r.Header, s.open)
-	return nil
+	if s.model != nil {
+		s.calls = classify.NewSocket(s.model.endpoint, r.Header, s.open)
+	}
+	return s.stage.Request(r)
 }
 
-// Message implements [gateway.MessageStage]. A message that cannot be read
-// closes the socket, since the calls after it could not be followed.
-func (s *socketStage) Message(m gateway.Message, send func(gateway.Message) error) (err error) {
-	if m.Up {
-		if m.Data, err = s.calls.FromAgent(m.Data); err != nil {
-			if why, ok := errors.AsType[classify.Unreadable](err); ok {
-				s.unverified(why)
-			}
-			return err
+// Message implements [gateway.MessageStage].
+func (s *socketStage) Message(m gateway.Message, send func(gateway.Message) error) error {
+	switch {
+	case s.calls != nil && m.Up:
+		return s.fromAgent(m, send)
+	case s.calls != nil:
+		return s.fromModel(m, send)
+	case m.Up:
+		if leak := s.upload().Message(m.Data); leak != nil {
+			return s.leaked(leak)
 		}
+	default:
+		if !m.Binary && s.ticket.WantsAddresses() {
+			s.ticket.Addresses(m.Data[:min(len(m.Data), maxWatched)])
+		}
+	}
+	return send(m)
+}
+
+// fromAgent closes the socket on a message that cannot be read, since the
+// replies after it could not be followed.
+func (s *socketStage) fromAgent(m gateway.Message, send func(gateway.Message) error) (err error) {
+	if m.Data, err = s.calls.FromAgent(m.Data); err == nil {
 		return send(m)
 	}
+	if why, ok := errors.AsType[classify.Unreadable](err); ok {
+		s.unverified("a request was refused", why)
+	}
+	// A socket that merely closed would have the agent try again.
+	if r, ok := errors.AsType[*gateway.Refusal](err); ok && r.Header != nil {
+		return send(gateway.Message{Data: r.Body})
+	}
+	return err
+}
+
+func (s *socketStage) fromModel(m gateway.Message, send func(gateway.Message) error) error {
 	out, err := s.calls.FromServer(m.Data)
 	if why, ok := errors.AsType[classify.Unreadable](err); ok {
-		s.ticket.Unreadable(string(why))
+		s.unverified("a reply was cut off", why)
 	}
 	for i := 0; err == nil && i < len(out); i++ {
 		m.Data = out[i]
@@ -44,9 +70,8 @@ func (s *socketStage) Message(m gateway.Message, send func(gateway.Message) erro
 	return err
 }
 
-func (s *socketStage) finish() string {
+func (s *socketStage) close() {
 	if s.calls != nil {
 		s.calls.Close()
 	}
-	return s.stage.finish()
 }

@@ -115,8 +115,12 @@ func (r *reading) program(src string) {
 		}
 	}
 	r.text(unescape(src), 0)
+	var list []string // literals with only commas between them
 	for {
 		start := strings.IndexAny(src, "\"'`")
+		if start < 0 || strings.TrimSpace(src[:start]) != "," {
+			r.texts, list = append(r.texts, strings.Join(list, " ")), nil
+		}
 		if start < 0 {
 			return
 		}
@@ -126,7 +130,8 @@ func (r *reading) program(src string) {
 				end++
 			}
 		}
-		r.text(unescape(src[start+1:min(end, len(src))]), maxWrapping)
+		list = append(list, unescape(src[start+1:min(end, len(src))]))
+		r.text(list[len(list)-1], maxWrapping)
 		src = src[min(end+1, len(src)):]
 	}
 }

@@ -21,6 +21,7 @@ import (
 type narrowing struct {
 	Dir, Root            string
 	Enforce, EnforceSaid bool
+	Judge                string
 	Rules                []narrowRule
 	DenyRead, AllowWrite []string
 	DenyTools            []config.ToolRule
@@ -44,7 +45,7 @@ func join(o Options) (Result, error) {
 		return Result{}, err
 	}
 	n := narrowing{
-		Dir: cfg.Dir, Root: cfg.Root, Enforce: cfg.Enforce, EnforceSaid: cfg.EnforceSaid,
+		Dir: cfg.Dir, Root: cfg.Root, Enforce: cfg.Enforce, EnforceSaid: cfg.EnforceSaid, Judge: cfg.Judge,
 		DenyRead: cfg.DenyRead, AllowWrite: cfg.AllowWrite, DenyTools: cfg.DenyTools,
 	}
 	for _, rule := range cfg.Rules {
@@ -78,6 +79,9 @@ func (r *run) joined(p *flow.Process, request []byte) error {
 	}
 	if rel, err := filepath.Rel(n.Root, n.Dir); err != nil || !filepath.IsLocal(rel) {
 		return syscall.EPERM
+	}
+	if n.Judge == "enforce" && r.cfg.Judge != n.Judge { // only the outer run has a judge
+		return syscall.ENOTSUP
 	}
 	cfg := &config.Config{
 		Places: r.cfg.Places, Enforce: n.Enforce, EnforceSaid: n.EnforceSaid,

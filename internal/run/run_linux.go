@@ -9,15 +9,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rontye/rontye/classify/secrets"
 	"github.com/rontye/rontye/flow"
 	"github.com/rontye/rontye/gateway"
 	"github.com/rontye/rontye/internal/config"
 	"github.com/rontye/rontye/internal/files"
 	"github.com/rontye/rontye/internal/guard"
+	"github.com/rontye/rontye/internal/judge"
 	"github.com/rontye/rontye/internal/record"
 	"github.com/rontye/rontye/internal/seal"
-	"github.com/rontye/rontye/internal/standin"
 	"github.com/rontye/rontye/landlock"
 	"github.com/rontye/rontye/tls"
 )
@@ -32,6 +31,7 @@ type run struct {
 	tree  *seal.Tree
 	plan  *files.Plan
 	ca    *tls.CA
+	judge judge.Config
 	guard *guard.Guard
 	files *files.Enforcer
 
@@ -76,6 +76,9 @@ func prepare(o Options) (_ *run, err error) {
 		r.plan, err = files.NewPlan(r.cfg, AgentEnv(r.cfg, environ(o.Env).get))
 	}
 	if err == nil {
+		r.judge, err = judgeConfig(r.cfg, o.Env)
+	}
+	if err == nil {
 		r.ca, err = tls.NewCA()
 	}
 	if err != nil {
@@ -101,9 +104,11 @@ func (r *run) seal(env environ) (*rules, error) {
 
 func (r *run) run() (Result, error) {
 	host := environ(r.Env)
-	vault := secrets.New(nil)
-	standIns := standin.New(vault, standin.Options{Environ: r.Env, Env: AgentEnv(r.cfg, host.get), Bind: r.cfg.Bind})
-	rules, err := r.seal(host)
+	vault, standIns, err := newVault(r.cfg, host)
+	if err != nil {
+		return Result{}, err
+	}
+	rules, err := r.seal(standIns.Environ())
 	if err != nil {
 		return Result{}, err
 	}
@@ -112,15 +117,17 @@ func (r *run) run() (Result, error) {
 		return Result{}, err
 	}
 	defer unpublish()
-	writer, err := record.Create(r.cfg.Home, record.Options{OnError: func(err error) {
+	writer, err := record.Create(r.cfg.Home, record.Options{Scrub: vault.Scrub, OnError: func(err error) {
 		r.fail(fmt.Errorf("the run was stopped, as it can no longer be recorded: %w", err))
 	}})
 	if err != nil {
 		return Result{}, err
 	}
-	summary := &record.Summary{}
+	summary := &record.Summary{Scrub: vault.Scrub}
 	sink := record.Tee{writer, summary}
-	r.guard = guard.New(guard.Options{Config: r.cfg, Env: AgentEnv(r.cfg, host.get), Sink: sink})
+	defer watchLogins(standIns)()
+	verdicts := judge.New(r.judge, sink)
+	r.guard = guard.New(guard.Options{Config: r.cfg, Env: AgentEnv(r.cfg, host.get), Sink: sink, Vault: vault, Judge: verdicts})
 	r.files = r.plan.Enforce(files.Options{
 		Sink: sink, Witness: r.guard, StandIns: standIns, Keep: filepath.Join(r.cfg.Home, "kept", writer.ID()), Notice: r.later,
 	})
@@ -144,6 +151,7 @@ func (r *run) run() (Result, error) {
 
 	r.files.Close()
 	err = errors.Join(r.tree.Capture.Close(), gw.Close())
+	verdicts.Close(judgeDrain)
 	r.guard.End()
 	r.mu.Lock()
 	failure, notices := r.failure, r.notices

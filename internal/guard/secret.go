@@ -1,0 +1,124 @@
+package guard
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"io"
+	"net/http"
+	"strings"
+
+	"github.com/rontye/rontye/classify/saiddid"
+	"github.com/rontye/rontye/classify/saiddid/hostname"
+	"github.com/rontye/rontye/classify/secrets"
+	"github.com/rontye/rontye/flow"
+)
+
+const (
+	// ruleSecret refuses a secret on its way to a host that is not its own.
+	ruleSecret = "secret"
+	// smallBody is the size up to which a body is searched before the head
+	// leaves, so that the origin learns nothing of a refused request.
+	smallBody = 32 << 10
+)
+
+// screenName refuses a host name that holds a secret, which even its lookup
+// would give away.
+func (g *Guard) screenName(p *flow.Process, host string) flow.Decision {
+	leak := g.vault.To(flow.Target{Host: host}, nil).Host()
+	if leak == nil {
+		return flow.Decision{Allow: true}
+	}
+	g.Raise(p, flow.Finding{Kind: flow.Secret, Host: cmp.Or(hostname.Domain(host), host), Blocked: true, Why: leak.Error()})
+	return flow.Decision{Rule: ruleSecret}
+}
+
+func (s *stage) upload() secrets.Upload { return s.g.vault.To(s.x.Target, s.declared) }
+
+// screen refuses a request whose head holds a secret, and sees to it that its
+// body fails before one. A model call's body is searched once it is masked.
+func (s *stage) screen(r *http.Request) error {
+	up := s.upload()
+	if leak := up.Check(r); leak != nil {
+		return s.leaked(leak)
+	}
+	if s.model != nil && s.model.request != nil {
+		return nil
+	}
+	plain := r.Body
+	if up.Scan(r); r.Body == plain {
+		return nil
+	}
+	r.Body = &screened{r.Body, s}
+	if r.ContentLength < 0 || r.ContentLength > smallBody || r.Header["Expect"] != nil {
+		return nil
+	}
+	body := bytes.NewBuffer(make([]byte, 0, r.ContentLength+bytes.MinRead))
+	_, err := body.ReadFrom(r.Body)
+	r.Body = io.NopCloser(body)
+	return err
+}
+
+// screened turns the errors of a search into refusals.
+type screened struct {
+	io.ReadCloser
+	s *stage
+}
+
+func (b *screened) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	if err == nil || err == io.EOF {
+		return n, err
+	}
+	if leak, ok := errors.AsType[*secrets.Leak](err); ok {
+		return 0, b.s.leaked(leak)
+	}
+	if errors.Is(err, secrets.ErrOpaque) {
+		return 0, overLimit(err)
+	}
+	return n, err
+}
+
+func (s *stage) leaked(leak *secrets.Leak) error {
+	return s.refuseSecret(leak.Error(), leak.Hint(s.x.Target.Host))
+}
+
+func (s *stage) refuseSecret(what, hint string) error {
+	s.g.Raise(s.x.Flow.Process, flow.Finding{
+		Kind: flow.Secret, Host: s.x.Target.Host, Method: s.x.Target.Method, Blocked: true, Why: what + "; " + hint,
+	})
+	return s.refusal(ruleSecret, hint, what+", which may not go to "+s.x.Target.Host+"; to allow it, "+hint)
+}
+
+// modelKeys are the fingerprints of the credentials in a model call, as the
+// host will get them.
+func (s *stage) modelKeys() (keys []saiddid.Key) {
+	add := func(key string) {
+		h := http.Header{"Authorization": {strings.TrimSpace(key)}}
+		// A stand-in that stays one opens no account.
+		stray := len(s.g.vault.Swap(s.x.Target, h).Stray) > 0
+		if key = h.Get("Authorization"); key != "" && (!stray || strings.ContainsAny(key, " ,;")) {
+			keys = append(keys, saiddid.Fingerprint(key))
+		}
+	}
+	r := s.x.Request
+	for _, v := range r.Header["Authorization"] {
+		if _, credential, signed := strings.Cut(v, "Credential="); signed {
+			v, _, _ = strings.Cut(credential, "/") // the rest changes with each request
+		} else if _, token, ok := strings.Cut(v, " "); ok {
+			v = token
+		}
+		add(v)
+	}
+	for _, name := range [...]string{"X-Api-Key", "Api-Key", "X-Goog-Api-Key"} {
+		for _, v := range r.Header[name] {
+			add(v)
+		}
+	}
+	if r.URL != nil && r.URL.RawQuery != "" {
+		for _, v := range r.URL.Query()["key"] {
+			add(v)
+		}
+	}
+	return keys
+}
