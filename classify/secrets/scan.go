@@ -95,7 +95,7 @@ func (s *scanner) fill(size int) {
 	}
 	s.took(r.n)
 	cleared, matched, leak := s.sift()
-	if leak == nil && r.err == io.EOF {
+	if leak == nil && r.err == io.EOF { //nolint:errorlint // a Reader's EOF is never wrapped
 		cleared, leak = len(s.buf), s.atEnd()
 	}
 	if leak != nil {

@@ -21,7 +21,7 @@ func Strong(value string) bool {
 		rest = strings.ReplaceAll(rest, word, "")
 	}
 	rest = strings.Trim(rest, "-_.!@# ")
-	if strings.Contains("01234567890", rest) && len(value) < 24 {
+	if counting := "01234567890"; strings.Contains(counting, rest) && len(value) < 24 {
 		return false
 	}
 	if len(value) >= long {

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"net/url"
+	"strconv"
 	"strings"
 	"testing"
 	"unicode/utf16"
@@ -145,7 +146,7 @@ func TestDotenv(t *testing.T) {
 	if u, err := url.Parse(got["DB"]); err != nil || u.Port() != "5432" || u.Path != "/app" || strings.Contains(u.Host, "corp") {
 		t.Errorf("%q, %v", got["DB"], err)
 	}
-	if block, _ := pem.Decode([]byte(out[strings.Index(out, "-----"):])); block == nil || strings.Contains(out, key[40:60]) {
+	if block, _ := pem.Decode([]byte(strings.ReplaceAll(out, `PEM="`, ""))); block == nil || strings.Contains(out, key[40:60]) {
 		t.Errorf("the key:\n%s", out)
 	}
 	if got["MINE"] != "written-by-the-run" || got["DB_PASSWORD"] == "postgres" || strings.Contains(out, "acme") {
@@ -188,4 +189,20 @@ func FuzzCopy(f *testing.F) {
 			}
 		}
 	})
+}
+
+func BenchmarkCopy(b *testing.B) {
+	for kind, line := range map[Kind]string{Dotenv: "# a note\nA_TOKEN=§\n", Settings: "password=§\n", ByHost: "a.test:\n token: §\n"} {
+		for _, lines := range []int{500, 5000} {
+			var text []byte
+			for i := range lines {
+				text = append(text, strings.Replace(line, "§", made(1, 20)+strconv.Itoa(i), 1)...)
+			}
+			b.Run(string(kind)+"/"+strconv.Itoa(lines), func(b *testing.B) {
+				for r := bare(b); b.Loop(); {
+					r.Copy(kind, "file", text, nil)
+				}
+			})
+		}
+	}
 }

@@ -21,7 +21,7 @@ var (
 )
 
 // maxScope bounds how far from a secret its host is looked for.
-const maxScope = 8 << 10
+const maxScope = 4 << 10
 
 func (c *copier) settings(kind Kind) {
 	whole := field{text: c.text, name: filepath.Base(c.path)}

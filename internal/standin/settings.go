@@ -28,6 +28,8 @@ type login struct {
 	setting *agents.Setting
 	// urls are the base URLs that the file named at the start, by their parent.
 	urls map[string]hosts
+	// atStart marks the first reading.
+	atStart bool
 }
 
 // leaf is a string in a document.
@@ -253,10 +255,12 @@ func (r *Run) addLogin(l login) {
 }
 
 func (r *Run) addKey(l login, k leaf) {
-	s := secrets.Secret{Name: l.agent.Name + "'s " + k.name(), Value: k.value, Source: l.path}
+	s := secrets.Secret{Name: l.agent.Name + "." + k.name(), Value: k.value, Source: l.path}
 	own := slices.Concat(l.urls[k.parent()], hosts{secrets.IssuerHosts(k.value)})
-	if rules := r.opts.Bind[s.Name]; rules != nil {
-		own = append(own, r.keys[fold(s.Name)]...)
+	own = append(own, r.keys[fold(s.Name)]...)
+	// One key may be set up in several places, each with a host of its own.
+	if l.atStart && (l.setting == nil || l.setting.Path.Base != agents.Project || r.opts.TrustProject) {
+		s.Source = ""
 	}
 	related := r.named(k.path)
 	for _, p := range r.providers {

@@ -66,6 +66,7 @@ func New(vault *secrets.Vault, opts Options) *Run {
 	vault.Defer(r.addEnviron)
 	vault.Defer(func() {
 		for _, l := range r.logins {
+			l.atStart = true
 			r.addLogin(l)
 		}
 	})

@@ -78,7 +78,9 @@ func TestLogins(t *testing.T) {
 	write(t, claude, `{"claudeAiOauth":{"accessToken":"`+made(20, 40)+`","subscriptionType":"enterprise-plan-2027"}}`)
 	write(t, droid, `{"customModels":[{"baseUrl":"https://droid.test/v1","apiKey":"`+made(21, 40)+`"}]}`)
 	write(t, opts.Env.Home+"/.pi/agent/auth.json", `{"anthropic":{"type":"oauth","refresh":"`+made(22, 40)+`"}}`)
+	opts.Environ = append(opts.Environ, "XAI_API_KEY="+made(21, 40))
 	r := New(secrets.New(nil), opts)
+	r.Environ()
 	// The run repoints a key before anything is loaded, and later logs in again.
 	write(t, droid, `{"customModels":[{"baseUrl":"https://other.test/v1","apiKey":"`+made(21, 40)+`"}]}`)
 	r.blocks("other.test", "load")
