@@ -54,6 +54,8 @@ type Guard struct {
 	relays   attached[gateway.Flow, saiddid.Ticket]
 	lookups  lookups
 	refusals classify.Refusals
+	// spellings counts the encoded secrets that were made known, to be masked.
+	spellings atomic.Int64
 }
 
 // New returns the guard of one run. Given Start, it does no I/O.

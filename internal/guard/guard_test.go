@@ -1,10 +1,14 @@
 package guard
 
 import (
+	"encoding/base64"
+	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
+	"os"
 	"regexp"
 	"strings"
 	"sync"
@@ -156,6 +160,33 @@ func TestUnescapeUndoesJSON(t *testing.T) {
 	})
 }
 
+func TestEncodedSecretsAreMaskedAndRestored(t *testing.T) {
+	const secret = "q7Vx2Lm9/t4Zk8+b3Nc6Hd1F"
+	g, _ := newGuard(t, config.Config{})
+	g.vault.Add(secrets.Secret{Name: "KEY", Value: secret})
+	encoders := []func([]byte) string{
+		base64.StdEncoding.EncodeToString, base64.URLEncoding.EncodeToString, hex.EncodeToString,
+		func(b []byte) string { return url.QueryEscape(string(b)) },
+	}
+	rapid.Check(t, func(t *rapid.T) {
+		var text string
+		for _, around := range rapid.SliceOfN(rapid.StringN(0, 300, -1), 1, 4).Draw(t, "around") {
+			text += encoders[rapid.IntRange(0, 3).Draw(t, "encoder")]([]byte(around+secret+around)) + " "
+		}
+		body, _ := json.Marshal(map[string]string{"input": text})
+		r, err := classify.ReadRequest(classify.Endpoint{Protocol: classify.OpenAIResponses}, nil, body)
+		if err == nil {
+			_, err = g.maskAll(r)
+		}
+		if err != nil || g.vault.To(flow.Target{}, nil).Message(r.JSON()) != nil {
+			t.Fatalf("%s: %v", r.JSON(), err)
+		}
+		if got := g.vault.Restore(string(r.JSON())); got != string(body) {
+			t.Fatalf("restored %s, want %s", got, body)
+		}
+	})
+}
+
 func FuzzReadCall(f *testing.F) {
 	f.Add(`{"a":["b",{"c":"{\"d\":1}"}]}`)
 	f.Add("tools.x('\\u{1F600}\\', `\\")
@@ -184,5 +215,21 @@ func BenchmarkRequest(b *testing.B) {
 				exchange(g, p, r)
 			}
 		})
+	}
+}
+
+func BenchmarkModelRequest400KiB(b *testing.B) {
+	g, _ := newGuard(b, config.Config{Mask: true})
+	g.vault.StandIn(secrets.Secret{Name: "KEY", Value: "q7Vx2Lm9Rt4Zk8Wb3Nc6Hd1F"})
+	source, err := os.ReadFile("model.go")
+	if err != nil {
+		b.Fatal(err)
+	}
+	turn, _ := json.Marshal(map[string]string{"role": "user", "content": string(source)})
+	body := `{"model":"m","input":[` + strings.Repeat(string(turn)+",", 400<<10/len(turn)) + string(turn) + `]}`
+	p := &flow.Process{PID: 1, Exe: "/bin/agent"}
+	b.ReportAllocs()
+	for b.Loop() {
+		exchange(g, p, httptest.NewRequest(http.MethodPost, "https://model.test/v1/responses", strings.NewReader(body)))
 	}
 }

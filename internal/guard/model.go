@@ -179,40 +179,6 @@ func (s *stage) open(r *classify.Request) (classify.Hooks, error) {
 	return s.watchReply(r, step, restore), nil
 }
 
-// maskRequest returns a masked copy of r, if the model or the judge is to get
-// one. It refuses a request that would still give a secret away.
-func (s *stage) maskRequest(r *classify.Request, judged bool) (*classify.Request, error) {
-	search := func(r *classify.Request) error {
-		leak := s.upload().Message(r.JSON())
-		if leak == nil {
-			return nil
-		}
-		leak.Where = "body"
-		return s.leaked(leak)
-	}
-	// Where the call is a finding, it is an upload like any other.
-	if !s.declared() {
-		if err := search(r); err != nil {
-			return nil, err
-		}
-	}
-	if !s.g.mask && !judged {
-		return r, nil
-	}
-	masked := new(*r)
-	if err := s.g.vault.Mask(masked); err != nil {
-		return nil, overLimit(err)
-	}
-	if !s.g.mask {
-		return masked, nil
-	}
-	if r.Signed && !bytes.Equal(r.JSON(), masked.JSON()) {
-		return nil, s.refuseSecret("the body holds a secret that cannot be masked under its AWS signature",
-			"use a Bedrock API key, or set mask = false under [secrets]")
-	}
-	return masked, search(masked) // one that is encoded is not masked
-}
-
 func (s *stage) filterModel(r *http.Response) {
 	m := s.model
 	if r.Body == http.NoBody {

@@ -112,6 +112,9 @@ func (s *stage) Request(r *http.Request) error {
 
 // Response implements [gateway.Stage].
 func (s *stage) Response(r *http.Response) error {
+	if r.StatusCode == http.StatusSwitchingProtocols {
+		s.g.relays.set(s.x.Flow, s.ticket)
+	}
 	if location := r.Header["Location"]; len(location) > 0 {
 		s.ticket.Redirect(r.StatusCode, location[0])
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/rontye/rontye/classify/saiddid/hostname"
 	"github.com/rontye/rontye/classify/secrets"
 	"github.com/rontye/rontye/flow"
+	"github.com/rontye/rontye/gateway"
 )
 
 const (
@@ -49,7 +50,7 @@ func (s *stage) screen(r *http.Request) error {
 	if up.Scan(r); r.Body == plain {
 		return nil
 	}
-	r.Body = &screened{r.Body, s}
+	r.Body = io.NopCloser(&screened{r.Body, s.leaked})
 	if r.ContentLength < 0 || r.ContentLength > smallBody || r.Header["Expect"] != nil {
 		return nil
 	}
@@ -61,17 +62,17 @@ func (s *stage) screen(r *http.Request) error {
 
 // screened turns the errors of a search into refusals.
 type screened struct {
-	io.ReadCloser
-	s *stage
+	r      io.Reader
+	leaked func(*secrets.Leak) error
 }
 
 func (b *screened) Read(p []byte) (int, error) {
-	n, err := b.ReadCloser.Read(p)
+	n, err := b.r.Read(p)
 	if err == nil || err == io.EOF {
 		return n, err
 	}
 	if leak, ok := errors.AsType[*secrets.Leak](err); ok {
-		return 0, b.s.leaked(leak)
+		return 0, b.leaked(leak)
 	}
 	if errors.Is(err, secrets.ErrOpaque) {
 		return 0, overLimit(err)
@@ -88,6 +89,40 @@ func (s *stage) refuseSecret(what, hint string) error {
 		Kind: flow.Secret, Host: s.x.Target.Host, Method: s.x.Target.Method, Blocked: true, Why: what + "; " + hint,
 	})
 	return s.refusal(ruleSecret, hint, what+", which may not go to "+s.x.Target.Host+"; to allow it, "+hint)
+}
+
+// ScreenStream implements [gateway.Screener].
+func (g *Guard) ScreenStream(f *gateway.Flow, sent io.Reader) io.Reader {
+	plain := io.NopCloser(sent)
+	r := &http.Request{Body: plain, ContentLength: -1}
+	if g.relayed(f).Scan(r); r.Body == plain {
+		return sent
+	}
+	return &screened{r.Body, func(leak *secrets.Leak) error {
+		g.leakedRaw(f, leak)
+		return leak
+	}}
+}
+
+// ScreenDatagram implements [gateway.Screener].
+func (g *Guard) ScreenDatagram(f *gateway.Flow, data []byte) bool {
+	leak := g.relayed(f).Message(data)
+	if leak != nil {
+		g.leakedRaw(f, leak)
+	}
+	return leak == nil
+}
+
+func (g *Guard) relayed(f *gateway.Flow) secrets.Upload {
+	return g.vault.To(f.Target(), func() bool {
+		t, _ := g.relays.get(f)
+		return t.Declared()
+	})
+}
+
+func (g *Guard) leakedRaw(f *gateway.Flow, leak *secrets.Leak) {
+	leak.Where = string(f.Proto) + " flow"
+	g.Raise(f.Process, flow.Finding{Kind: flow.Secret, Host: f.Host, Blocked: true, Why: leak.Error() + "; " + leak.Hint(f.Host)})
 }
 
 // modelKeys are the fingerprints of the credentials in a model call, as the
