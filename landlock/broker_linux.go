@@ -152,6 +152,8 @@ func (c *call) dispatch() (int, error) {
 	switch c.nr {
 	case unix.SYS_OPENAT:
 		return 0, c.open(pathArg{a[0], a[1]}, int(int32(a[2])), uint32(a[3]))
+	case unix.SYS_OPENAT2:
+		return 0, c.openat2(pathArg{a[0], a[1]}, a[2], a[3])
 	case unix.SYS_MKDIRAT:
 		return 0, c.mkdir(pathArg{a[0], a[1]}, uint32(a[2]))
 	case unix.SYS_MKNODAT:

@@ -40,6 +40,8 @@ type call struct {
 	nr   int32
 	args [6]uint64
 
+	resolve uint64 // the RESOLVE_ flags of openat2
+
 	page   []byte // scratch
 	held   []int  // descriptors to close with the answer
 	status string // /proc/tid/status, once read
@@ -86,6 +88,11 @@ func (c *call) hold(fd int, err error) (int, error) {
 		c.held = append(c.held, fd)
 	}
 	return fd, err
+}
+
+// spare reserves a descriptor for the helper to replace.
+func (c *call) spare() (int, error) {
+	return c.hold(unix.FcntlInt(uintptr(c.root), unix.F_DUPFD_CLOEXEC, 3))
 }
 
 // waiting fails if the thread has died, when its id may be another's.

@@ -166,13 +166,12 @@ func (c *call) rename(fromArg, toArg pathArg, flags uint) error {
 	}
 	if !fromDir.free {
 		if flags&unix.RENAME_EXCHANGE != 0 {
-			// Each half is judged as a link, which Rules never makes itself.
-			_, errFrom = c.hooks.Rules.Move(c.caller, fromFile, toFile, true)
-			_, errTo = c.hooks.Rules.Move(c.caller, toFile, fromFile, true)
+			_, errFrom = c.hooks.Rules.Move(c.caller, fromFile, toFile, Swap)
+			_, errTo = c.hooks.Rules.Move(c.caller, toFile, fromFile, Swap)
 			if err := errors.Join(errFrom, errTo); err != nil {
 				return err
 			}
-		} else if handled, err := c.hooks.Rules.Move(c.caller, fromFile, toFile, false); handled || err != nil {
+		} else if handled, err := c.hooks.Rules.Move(c.caller, fromFile, toFile, Rename); handled || err != nil {
 			return err
 		}
 	}
@@ -203,7 +202,7 @@ func (c *call) link(fromArg, toArg pathArg, flags int) error {
 	case from.free != dir.free:
 		return unix.EXDEV
 	case !dir.free:
-		if _, err := c.hooks.Rules.Move(c.caller, from.File, toFile, true); err != nil {
+		if handled, err := c.hooks.Rules.Move(c.caller, from.File, toFile, Link); handled || err != nil {
 			return err
 		}
 	}

@@ -21,9 +21,7 @@ func (b *Broker) Dial(to netip.AddrPort) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	socket := sys(unix.SYS_SOCKET, num(domain), num(unix.SOCK_STREAM|unix.SOCK_CLOEXEC))
-	socket.keep = fd
-	err = b.enter("net", socket)
+	err = b.enter("net", sys(unix.SYS_SOCKET, num(domain), num(unix.SOCK_STREAM|unix.SOCK_CLOEXEC)).into(fd))
 	file := os.NewFile(uintptr(fd), "inside")
 	defer file.Close()
 	if err == nil {

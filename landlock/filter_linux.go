@@ -113,7 +113,7 @@ func filter() program {
 		unix.SYS_CONNECT, unix.SYS_BIND, unix.SYS_SENDMSG, unix.SYS_SENDMMSG, unix.SYS_EXECVE, unix.SYS_EXECVEAT,
 		unix.SYS_MKDIRAT, unix.SYS_MKNODAT, unix.SYS_SYMLINKAT, unix.SYS_UNLINKAT, unix.SYS_LINKAT,
 		unix.SYS_RENAMEAT, unix.SYS_RENAMEAT2, unix.SYS_TRUNCATE, unix.SYS_FCHMODAT, unix.SYS_FCHMODAT2, unix.SYS_FCHMOD,
-		unix.SYS_LANDLOCK_RESTRICT_SELF,
+		unix.SYS_OPENAT2, unix.SYS_LANDLOCK_RESTRICT_SELF,
 	} {
 		on(nr, ask)
 	}
@@ -121,7 +121,7 @@ func filter() program {
 	// These keep their arguments where a filter cannot read them, or reach
 	// files and keys without a path. Programs have a fallback for each.
 	for _, nr := range []int{
-		unix.SYS_CLONE3, unix.SYS_OPENAT2, unix.SYS_OPEN_BY_HANDLE_AT,
+		unix.SYS_CLONE3, unix.SYS_OPEN_BY_HANDLE_AT,
 		unix.SYS_IO_URING_SETUP, unix.SYS_IO_URING_ENTER, unix.SYS_IO_URING_REGISTER,
 		unix.SYS_KEYCTL, unix.SYS_ADD_KEY, unix.SYS_REQUEST_KEY,
 	} {

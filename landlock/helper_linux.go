@@ -37,6 +37,11 @@ func sys(nr uintptr, args ...argument) step {
 	return s
 }
 
+func (s step) into(fd int) step {
+	s.keep = fd
+	return s
+}
+
 // blockSignals keeps signals from the calling thread until unblock is called.
 func blockSignals() (unblock func()) {
 	runtime.LockOSThread()
@@ -120,13 +125,12 @@ func (c *call) reopenAsCaller(pinned, flags int) (int, error) {
 	if err != nil {
 		return -1, err
 	}
-	result, err := c.hold(unix.FcntlInt(uintptr(pinned), unix.F_DUPFD_CLOEXEC, 3))
+	result, err := c.spare()
 	if err != nil {
 		return -1, err
 	}
 	open := sys(unix.SYS_OPENAT, num(unix.AT_FDCWD), str(selfPath(pinned)), num(flags&^(unix.O_NOFOLLOW|unix.O_CREAT)|unix.O_CLOEXEC))
-	open.keep = result
-	return result, runHelper(sys(unix.SYS_SETNS, num(user), num(unix.CLONE_NEWUSER)), capabilities(c.number("CapEff", 16)), open)
+	return result, runHelper(sys(unix.SYS_SETNS, num(user), num(unix.CLONE_NEWUSER)), capabilities(c.number("CapEff", 16)), open.into(result))
 }
 
 // bindFrom binds a socket as a process with that root and working folder would.

@@ -70,6 +70,16 @@ const (
 	Probe      // only ask whether writing would work
 )
 
+// Motion is how a file gets another name.
+type Motion int
+
+// The motions.
+const (
+	Rename Motion = iota
+	Link
+	Swap // asked for each half, and never to be handled
+)
+
 // Caller gives the process behind a call. It costs a system call, so Rules
 // asks only when it needs to know.
 type Caller func() *flow.Process
@@ -83,9 +93,9 @@ type Rules interface {
 	// Write is asked before a change. A done that is not nil is called once the
 	// change has been tried, before the process goes on.
 	Write(by Caller, f File, c Change) (done func(), err error)
-	// Move is asked before from is renamed to to, or linked there if keep is
-	// set. If it reports handled, it has done the work itself.
-	Move(by Caller, from, to File, keep bool) (handled bool, err error)
+	// Move is asked before from is given the name to. If it reports handled, it
+	// has done the work itself.
+	Move(by Caller, from, to File, how Motion) (handled bool, err error)
 	// Connect is asked before a process reaches a Unix socket that the run did
 	// not make.
 	Connect(by Caller, f File) error

@@ -1,6 +1,7 @@
 package landlock
 
 import (
+	"bytes"
 	"errors"
 	"io/fs"
 	"path/filepath"
@@ -40,7 +41,9 @@ func (c *call) open(arg pathArg, flags int, mode uint32) error {
 			return err
 		}
 		// A dangling link, or another process was quicker.
-		if target, _ := c.linkTarget(e.dir, e.name); strings.HasPrefix(target, "/") {
+		if target, _ := c.linkTarget(e.dir, e.name); target != "" && c.resolve != 0 {
+			return unix.ELOOP
+		} else if strings.HasPrefix(target, "/") {
 			if p, err = c.placeAt(atCwd, target); err != nil {
 				return err
 			}
@@ -78,7 +81,7 @@ func (c *call) openExisting(pinned int, asked string, flags int) error {
 		return unix.EISDIR
 	case o.inProc != "":
 		return c.openProc(o, flags, writes)
-	case o.Mode&fs.ModeCharDevice != 0 && o.stat.Rdev_major == 5 && o.stat.Rdev_minor == 0:
+	case o.isTerminalAlias():
 		return c.openTerminal(flags)
 	}
 	// What the user connected to the run may be opened again, the same way.
@@ -89,7 +92,7 @@ func (c *call) openExisting(pinned int, asked string, flags int) error {
 			return err
 		} else if standIn != nil && !writes {
 			return c.giveContent(standIn, o.Mode, flags)
-		} else if standIn != nil {
+		} else if standIn != nil && !o.holds(standIn) {
 			return unix.EACCES
 		}
 	}
@@ -180,6 +183,17 @@ func (c *call) openProc(o *object, flags int, writes bool) error {
 		return err
 	}
 	return c.give(fd, flags)
+}
+
+// holds reports whether o's content is exactly this.
+func (o *object) holds(content []byte) bool {
+	actual, err := o.Content(int64(len(content)))
+	return err == nil && bytes.Equal(actual, content)
+}
+
+// isTerminalAlias reports whether o is /dev/tty.
+func (o *object) isTerminalAlias() bool {
+	return o.Mode&fs.ModeCharDevice != 0 && o.stat.Rdev_major == 5 && o.stat.Rdev_minor == 0
 }
 
 // openTerminal opens what /dev/tty means to the process. To the broker it

@@ -36,7 +36,7 @@ func (c *call) place(arg pathArg) (place, error) {
 
 func (c *call) placeAt(dirfd uint64, path string) (p place, err error) {
 	switch p.path = path; {
-	case strings.HasPrefix(path, "/"):
+	case strings.HasPrefix(path, "/") && c.resolve&scoped == 0:
 		p.base, err = c.processRoot()
 	case int32(dirfd) == unix.AT_FDCWD:
 		p.base, err = c.procOpen("cwd")
@@ -85,13 +85,18 @@ func (c *call) pin(p place, follow bool) (int, error) {
 	if !follow {
 		how.Flags |= unix.O_NOFOLLOW
 	}
+	how.Resolve |= c.resolve
+	if c.resolve&scoped != 0 {
+		how.Resolve = c.resolve
+		return c.hold(unix.Openat2(p.base, p.path, &how))
+	}
 	fd, err := c.hold(unix.Openat2(p.base, p.path, &how))
 	if !errors.Is(err, unix.ELOOP) && !errors.Is(err, unix.EXDEV) && !errors.Is(err, unix.EAGAIN) {
 		return fd, err
 	}
 	// The kernel can follow ordinary links too. Only its failure proves
 	// nothing, as /proc/self does not exist for the broker.
-	how.Resolve = how.Resolve&^unix.RESOLVE_NO_SYMLINKS | unix.RESOLVE_NO_MAGICLINKS
+	how.Resolve = how.Resolve&^unix.RESOLVE_NO_SYMLINKS | unix.RESOLVE_NO_MAGICLINKS | c.resolve
 	if fd, err := c.hold(unix.Openat2(p.base, p.path, &how)); err == nil {
 		return fd, nil
 	}
@@ -128,7 +133,7 @@ func (c *call) walk(p place, follow bool) (int, error) {
 			links++
 		}
 		switch {
-		case links > maxSymlinks:
+		case links > maxSymlinks || links > 0 && c.resolve&unix.RESOLVE_NO_SYMLINKS != 0 || magic && c.resolve&unix.RESOLVE_NO_MAGICLINKS != 0:
 			unix.Close(at)
 			return -1, unix.ELOOP
 		case target == "":
@@ -145,7 +150,10 @@ func (c *call) walk(p place, follow bool) (int, error) {
 			rest = target
 		}
 	}
-	return c.hold(at, err)
+	if at, err = c.hold(at, err); err == nil && c.resolve&unix.RESOLVE_NO_XDEV != 0 && mountOf(at) != mountOf(p.base) {
+		return -1, unix.EXDEV
+	}
+	return at, err
 }
 
 // linkTarget returns where the process would be led by name, or "" if it is no
@@ -224,6 +232,11 @@ func sameMountedFile(a, b int) bool {
 	sa, errA := statFD(a)
 	sb, errB := statFD(b)
 	return errA == nil && errB == nil && idOf(&sa) == idOf(&sb) && sa.Mnt_id == sb.Mnt_id
+}
+
+func mountOf(fd int) uint64 {
+	st, _ := statFD(fd) // 0 is no mount's id
+	return st.Mnt_id
 }
 
 func fsType(fd int) int64 {

@@ -2,10 +2,14 @@ package landlock
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"io/fs"
 	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
 	"sync"
 	"unsafe"
 
@@ -91,6 +95,10 @@ func (c *call) route(s socket, addr []byte) ([]byte, error) {
 		return nil, err
 	}
 	fd, err := c.pin(p, true)
+	if errors.Is(err, unix.ENOENT) && isHostService(path) {
+		// The run has a /run of its own, but the user should hear what was wanted.
+		err = cmp.Or(c.hooks.Rules.Connect(c.caller, File{Path: filepath.Clean(path)}), err)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -106,6 +114,14 @@ func (c *call) route(s socket, addr []byte) ([]byte, error) {
 		}
 	}
 	return append(addr[:2:2], selfPath(fd)...), nil
+}
+
+// isHostService reports whether the host has a socket at path. Those that the C
+// library tries in passing do not count.
+func isHostService(path string) bool {
+	info, err := os.Stat(path)
+	return filepath.IsAbs(path) && err == nil && info.Mode()&fs.ModeSocket != 0 &&
+		!strings.Contains(path, "/nscd/") && !strings.HasPrefix(path, "/run/systemd/") && path != "/dev/log"
 }
 
 func (c *call) connect(fd, addrArg, size uint64) error {

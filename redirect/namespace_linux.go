@@ -66,6 +66,11 @@ func (n *Namespace) forHost(proto int, dst netip.AddrPort) bool {
 	}
 	v4 := netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), dst.Port())
 	v6 := netip.AddrPortFrom(netip.IPv6Loopback(), dst.Port())
+	if dst.Addr() == netip.IPv4Unspecified() {
+		dst = v4
+	} else if dst.Addr().IsUnspecified() {
+		dst = v6
+	}
 	if n.inside.listens(proto, dst) || n.inside.listens(proto, v4) || n.inside.listens(proto, v6) {
 		return false
 	}

@@ -6,11 +6,13 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/rontye/rontye/internal/demo"
 	"github.com/rontye/rontye/internal/run"
 )
 
 func main() {
 	run.Init()
+	demo.Init()
 	os.Exit(execute(os.Args[1:]))
 }
 
@@ -33,6 +35,7 @@ func newRootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(usageError)
 	root.AddCommand(
 		newRunCommand(),
+		newDemoCommand(),
 		newLogCommand(),
 		newRunsCommand(),
 		newExplainCommand(),

@@ -77,11 +77,12 @@ func claudeCode() *Agent {
 				"awsCredentialExport", "otelHeadersHelper", "enabledPlugins", "extraKnownMarketplaces",
 			}, settings...),
 			keyed(JSON, []string{"mcpServers", "projects.*.mcpServers", "env"}, beside.file(".claude.json")),
-			whole(project().file(".mcp.json"), dir.dir("plugins"), dir.dir("hooks"), dir.dir("local"),
+			keyed(JSON, []string{"mcpServers"}, project().file(".mcp.json")),
+			whole(dir.dir("plugins"), dir.dir("hooks"), dir.dir("local"),
 				local.dir("hooks"), etc().dir("claude-code")),
 		),
 		Generated: []Path{
-			dir.dir("shell-snapshots"), dir.dir("session-env"), dir.prefix("plugins/known_marketplaces.json"),
+			dir.dir("shell-snapshots"), dir.dir("session-env"), dir.dir("plugins/store"), dir.prefix("plugins/known_marketplaces.json"),
 			dir.prefix("plugins/blocklist.json"), dir.prefix("plugins/marketplaces/claude-plugins-official"),
 		},
 		Settings: slices.Concat(
@@ -230,7 +231,7 @@ func geminiFamily(a *Agent, dir, local Path) *Agent {
 			"hooks", "mcpServers", "env", "mcp.serverCommand", "tools.discoveryCommand", "tools.callCommand", "ui.statusLine",
 		}, settings...),
 		whole(dir.dir("extensions"), local.dir("extensions"), etc().dir(a.Name)))
-	a.Generated = append(a.Generated, dir.dir("tmp"), dir.file("extensions/extension-enablement.json"))
+	a.Generated = append(a.Generated, dir.dir("tmp"), dir.prefix("extensions/extension-enablement.json"), dir.prefix("extensions/.extension-enablement.json"))
 	s := mcpServers()
 	s.Models = []string{"security.auth.baseUrl", "modelProviders.*.*.baseUrl"}
 	s.Keys = []string{"security.auth.apiKey"}
@@ -249,7 +250,7 @@ func qwenCode() *Agent {
 		Updates:    github(),
 		Packages:   []string{"@qwen-code/"},
 		State:      []Path{temp().prefix("qwen-")},
-		Code:       whole(project().file(".mcp.json")),
+		Code:       keyed(JSON, []string{"mcpServers"}, project().file(".mcp.json")),
 		Settings:   mcpServers().in(project().file(".mcp.json")),
 	}, located("QWEN_HOME", ".qwen"), project().dir(".qwen"))
 }

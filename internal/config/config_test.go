@@ -152,7 +152,7 @@ func TestErrors(t *testing.T) {
 		"[network]\nallow = 'a.test'":                      "f:2: network.allow",
 		"network.publish = [70000]":                        "f:1: \"70000\" is not PORT",
 		"[[tools.deny]]\nmatch = '('":                      "f:2: tools.deny: error parsing regexp",
-		"files.deny_read = ['*.pem']":                      "paths, not patterns",
+		"files.allow_write = ['*.pem']":                    "paths, not patterns",
 		"files.deny_read = ['$HOME/x']":                    "only ~/ is expanded",
 		"\nfiles.deny_read = ['cl\xe9s']":                  "f:2: this is not UTF-8",
 		"secrets.bind = ['a.test']":                        "f:1: secrets.bind must be a table",

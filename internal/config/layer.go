@@ -205,8 +205,8 @@ func (l *layer) paths(key string, e effect, list *[]string, paths []string) {
 		switch {
 		case err != nil:
 			l.fail(key, written, err)
-		case strings.Contains(written, "*") && !exists(abs):
-			l.fail(key, written, fmt.Errorf("%q: file rules take paths, not patterns; a folder covers all that is in it", written))
+		case strings.Contains(written, "*") && !strings.HasSuffix(key, "read") && !exists(abs):
+			l.fail(key, written, fmt.Errorf("%q: this takes paths, not patterns; a folder covers all that is in it", written))
 		case l.may(key, e):
 			*list = append(*list, abs)
 		}

@@ -73,7 +73,14 @@ func (e *Enforcer) searchedAfter(t time.Time) *survey {
 // names lists f's path and its protected aliases. Hard links count only for a
 // call that reaches the file itself, not just this name of it.
 func (e *Enforcer) names(f landlock.File, hardLinks bool) []string {
-	names := append([]string{f.Path}, e.mounts().Aliases(f.Path)...)
+	names := []string{f.Path}
+	for _, alias := range e.mounts().Aliases(f.Path) {
+		// The rules are written for the project and the home folder.
+		elsewhere := !within(f.Path, e.env.Home) && !within(f.Path, e.env.Project)
+		if kind, _ := e.secrecy(alias); kind == hidden || within(alias, e.Project) || elsewhere && within(alias, e.env.Home) {
+			names = append(names, alias)
+		}
+	}
 	if soft := e.aliases.found.Load().soft; len(soft) > 0 {
 		for at := f.Path; at != "/"; at = parent(at) {
 			for _, link := range soft[at] {
@@ -173,6 +180,12 @@ func (e *Enforcer) searchRoots() (roots []string) {
 		}
 	}
 	add(e.env.Home + "/.npmrc")
+	own, _ := os.ReadDir(e.state)
+	for _, entry := range own {
+		if !entry.IsDir() {
+			add(e.state + "/" + entry.Name())
+		}
+	}
 	slices.Sort(roots)
 	return slices.DeleteFunc(slices.Compact(slices.Clone(roots)), func(root string) bool {
 		return slices.ContainsFunc(roots, func(other string) bool { return other != root && within(root, other) })
@@ -202,7 +215,7 @@ func (e *Enforcer) note(found *survey, path string, kind fs.FileMode) {
 	if id, links := identify(info); links > 1 {
 		found.hard[id] = append(found.hard[id], path)
 	}
-	if isDotenv(info.Name()) && e.writable(path) == work && !isInstalled(path) {
+	if isDotenv(info.Name()) && e.writable(path) == work {
 		found.dotenvs = append(found.dotenvs, path)
 	}
 }

@@ -268,6 +268,9 @@ func (e *Enforcer) codeAllows(by landlock.Caller, name string, f landlock.File, 
 	if !isCode && isLink && e.code.above[name] {
 		code, isCode = entry{rule: "folder of a protected path"}, true
 	}
+	if _, both := e.runsLater(f.Path); name != f.Path && both {
+		return nil // it has been judged under the name that the call used
+	}
 	allow := !isCode
 	switch {
 	case allow || isLink && c != landlock.Remove || name != f.Path:

@@ -106,7 +106,7 @@ func parent(path string) string {
 // below returns path relative to dir, if it lies strictly inside.
 func below(path, dir string) (string, bool) {
 	rest, ok := strings.CutPrefix(path, strings.TrimSuffix(dir, "/"))
-	if !ok || len(rest) < 2 || rest[0] != '/' {
+	if !ok || dir == "" || len(rest) < 2 || rest[0] != '/' {
 		return "", false
 	}
 	return rest[1:], true

@@ -15,14 +15,15 @@ import (
 )
 
 // Move implements landlock.Rules.
-func (e *Enforcer) Move(by landlock.Caller, from, to landlock.File, keep bool) (bool, error) {
+func (e *Enforcer) Move(by landlock.Caller, from, to landlock.File, how landlock.Motion) (bool, error) {
 	e.watches.sync(from.Path)
 	e.watches.sync(to.Path)
-	handled, err := e.move(by, from, to, keep)
+	handled, err := e.move(by, from, to, how)
 	return handled, e.record(by, err)
 }
 
-func (e *Enforcer) move(by landlock.Caller, from, to landlock.File, keep bool) (handled bool, err error) {
+func (e *Enforcer) move(by landlock.Caller, from, to landlock.File, how landlock.Motion) (handled bool, err error) {
+	keep := how != landlock.Rename
 	// A link is a new way to write the file, and a rename a way to lose it.
 	leaving := landlock.Remove
 	if keep && !from.Mode.IsDir() {
@@ -65,10 +66,13 @@ func (e *Enforcer) move(by landlock.Caller, from, to landlock.File, keep bool) (
 	}
 	code, isCode := e.runsLater(to.Path)
 	switch {
-	case isCode && keep:
+	case isCode && how == landlock.Swap:
 		return false, &refusal{op: flow.Write, path: to.Path, rule: code.rule, hint: flag("--allow-write", to.Path), plants: true}
 	case isCode || hidesSecrets:
-		return e.replace(by, from, to, code, hidesSecrets)
+		if err := e.replace(by, from, to, code, hidesSecrets); err != nil || keep || from.Path == to.Path {
+			return true, err
+		}
+		return true, os.Remove(from.Path)
 	case e.tracksMaker(landlock.File{Path: to.Path}, filepath.Base(to.Path)):
 		if content, err := from.Content(maxFile); err == nil {
 			e.made.closed(to.Path, content)
@@ -79,38 +83,35 @@ func (e *Enforcer) move(by landlock.Caller, from, to landlock.File, keep bool) (
 	return false, nil
 }
 
-// replace is a save by rename, which is checked before it lands. The result is a
+// replace is a save by rename or link, which is checked before it lands. The result is a
 // new file, so that no descriptor of the run can change it afterwards.
-func (e *Enforcer) replace(by landlock.Caller, from, to landlock.File, code entry, hidesSecrets bool) (bool, error) {
+func (e *Enforcer) replace(by landlock.Caller, from, to landlock.File, code entry, hidesSecrets bool) error {
 	old, errOld := e.history.note(to)
 	written, errNew := from.Content(maxFile)
 	if err := errors.Join(errOld, errNew); err != nil {
-		return false, err
+		return err
 	}
 	content := written
 	if hidesSecrets {
 		var ok bool
 		if content, ok = e.withSecrets(to.Path, old, written); !ok {
-			return false, &refusal{op: flow.Write, path: to.Path, rule: ruleMixed, hint: readHint(to.Path, ruleMixed)}
+			return &refusal{op: flow.Write, path: to.Path, rule: ruleMixed, hint: readHint(to.Path, ruleMixed)}
 		}
 	}
 	if code.rule != "" {
 		if kept, adds := e.vetter.Vet(e.write(to.Path, code, old, content)); adds {
 			e.caught(by(), to.Path, code, written)
 			if content = kept; kept == nil {
-				return true, os.Remove(from.Path)
+				return nil
 			}
 		}
 	}
 	dir, err := os.OpenRoot(parent(to.Path))
 	if err != nil {
-		return false, err
+		return err
 	}
 	defer dir.Close()
-	if err := install(dir, filepath.Base(to.Path), content, from.Mode.Perm()); err != nil || from.Path == to.Path {
-		return true, err
-	}
-	return true, os.Remove(from.Path)
+	return install(dir, filepath.Base(to.Path), content, from.Mode.Perm())
 }
 
 func (e *Enforcer) write(path string, code entry, old, content []byte) plant.Write {

@@ -35,21 +35,23 @@ func (e *Enforcer) Read(by landlock.Caller, f landlock.File) ([]byte, error) {
 		if kind == hidden || !f.Mode.IsRegular() {
 			return nil, e.record(by, refused)
 		}
-		copied, isView, err := e.standIn(kind, name, f)
+		r, err := e.reading(kind, name, f)
 		switch {
-		case err == nil && copied == nil:
-			continue
-		// Git would commit the copy. Other projects' keys are not this run's to use.
-		case err != nil, kind == dotenv && e.writable(name) != work && !isInstalled(name),
-			isGit(by()) && gitPart(name, e.repo.Common) == "" && e.writable(name) == work:
-			if isView && e.views.isStaged(name) {
-				return nil, nil
-			}
+		case err != nil:
 			return nil, e.record(by, refused)
+		case r.isView && isGit(by()) && e.views.isStaged(name):
+			return nil, nil
+		// Git would commit the copy. Other projects' keys are not this run's to use.
+		case r.altered && (kind == dotenv && e.writable(name) != work && !isInstalled(name) ||
+			isGit(by()) && gitPart(name, e.repo.Common) == "" && e.writable(name) == work):
+			return nil, e.record(by, refused)
+		case r.altered:
+			e.emit(by(), flow.Denied{Op: flow.Read, Path: name, Rule: rule, Hint: refused.hint, StandIn: true})
 		}
-		e.emit(by(), flow.Denied{Op: flow.Read, Path: name, Rule: rule, Hint: refused.hint, StandIn: true})
-		if !isView || !e.views.shows(name, copied) {
-			standIn = copied
+		// Even a file with nothing to hide is copied: the user may be about to
+		// save a secret into it.
+		if r.altered && !(r.isView && e.views.shows(name, r.content)) || !r.altered && standIn == nil && (r.isView || !isCopier(by())) {
+			standIn = append([]byte{}, r.content...)
 		}
 	}
 	if standIn == nil && strings.HasSuffix(f.Path, "/info/exclude") && e.writable(f.Path) != readOnly && isGit(by()) {
@@ -90,26 +92,30 @@ func dotenvsIn(dir string) (paths []string) {
 	return paths
 }
 
-// standIn returns the copy to read in place of f, or nil if f hides nothing. A
-// view is a copy already, so the host's file is consulted.
-func (e *Enforcer) standIn(kind secrecy, name string, f landlock.File) (copied []byte, isView bool, err error) {
-	content, err := f.Content(maxFile)
-	if isView = err == nil && e.views.shows(name, content); isView {
-		content, err = readFile(name)
+// reading is what the run gets for a file that may hold secrets.
+type reading struct {
+	content []byte
+	altered bool // it has stand-ins
+	isView  bool // the run's mounts show a copy, so the host's file was consulted
+}
+
+func (e *Enforcer) reading(kind secrecy, name string, f landlock.File) (r reading, err error) {
+	r.content, err = f.Content(maxFile)
+	if r.isView = err == nil && e.views.shows(name, r.content); r.isView {
+		r.content, err = readFile(name)
 	}
-	if err != nil {
-		return nil, isView, err
+	if err != nil || kind == dotenv && e.made.has(name, f.ID, r.content) {
+		return r, err
 	}
-	if kind == dotenv && e.made.has(name, f.ID, content) {
-		return nil, false, nil
+	if copied := e.copyOf(kind, name, r.content); copied != nil && !e.isCommitted(name, r.content) {
+		r.content, r.altered = copied, true
 	}
-	if copied = e.copyOf(kind, name, content); copied == nil || e.isCommitted(name, content) {
-		if isView {
-			return content, true, nil
-		}
-		return nil, false, nil
-	}
-	return copied, isView, nil
+	return r, nil
+}
+
+// isCopier reports whether p refuses a file that is not the one that stat showed.
+func isCopier(p *flow.Process) bool {
+	return p != nil && slices.Contains([]string{"cp", "install", "mv"}, p.Name())
 }
 
 // copyOf returns content with stand-ins for its secrets, or nil if it has none.
@@ -130,8 +136,8 @@ func (e *Enforcer) copyOf(kind secrecy, path string, content []byte) []byte {
 }
 
 func (e *Enforcer) holdsSecrets(kind secrecy, f landlock.File) bool {
-	copied, _, err := e.standIn(kind, f.Path, f)
-	return err != nil || copied != nil
+	r, err := e.reading(kind, f.Path, f)
+	return err != nil || r.altered || r.isView // a write to a view would be lost
 }
 
 // isCommitted reports whether the run could read content from git anyway.

@@ -1,0 +1,125 @@
+package seal
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/rontye/rontye/flow"
+	"github.com/rontye/rontye/internal/testnet"
+)
+
+func TestExitCodes(t *testing.T) {
+	t.Parallel()
+	n := testnet.New(t)
+	n.WriteFile("no-shebang", "exit 5")
+	n.WriteFile("not-executable", "")
+	equal(t, os.Chmod(n.Path("not-executable"), 0o644), nil)
+	for code, command := range map[int][]string{
+		0: {"true"}, 42: sh("exit 42"), 5: {"./no-shebang"}, 137: sh("kill -KILL $$"), 126: {"./not-executable"}, 127: {"no-such-program"},
+	} {
+		n.Sealed(command).Run().Exits(code)
+		equal(t, testnet.Events[flow.Exit](n.Record())[0].Code, code)
+	}
+}
+
+func TestArgumentsAndInputArriveAsTyped(t *testing.T) {
+	t.Parallel()
+	n := testnet.New(t)
+	c := n.Sealed([]string{"/bin/sh", "-c", `read line; printf '%s|' "$line" "$@"; /usr/bin/id -u`, "sh", "", "a b", "\xff", "--enforce"}).Setenv("PATH=")
+	c.Stdin = strings.NewReader("input\n")
+	equal(t, c.Run().OK(), "input||a b|\xff|--enforce|"+n.Host.Run("id", "-u").OK())
+}
+
+func TestSignalsPassThrough(t *testing.T) {
+	t.Parallel()
+	n := testnet.New(t)
+	for _, s := range []syscall.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGUSR1} {
+		c := n.Sealed(sh("echo ready; exec sleep 60")).Start().WaitOutput("ready")
+		c.Signal(s)
+		c.Wait().Exits(128 + int(s))
+	}
+	c := n.Sealed(sh("trap 'exit 9' TERM; echo ready; sleep 60 & wait")).Start().WaitOutput("ready")
+	c.Signal(syscall.SIGTERM)
+	c.Wait().Exits(9)
+}
+
+// running reports whether any process has marker among its arguments.
+func running(marker string) bool {
+	paths, _ := filepath.Glob("/proc/[0-9]*/cmdline")
+	for _, path := range paths {
+		if text, _ := os.ReadFile(path); strings.Contains(string(text), marker) {
+			return true
+		}
+	}
+	return false
+}
+
+func TestTheTreeEndsWithTheRun(t *testing.T) {
+	t.Parallel()
+	testnet.Need(t, "curl")
+	n := testnet.New(t)
+	n.Sealed(sh("setsid sleep 60.4101 &")).Run().OK()
+	equal(t, running("60.4101"), false)
+
+	o := n.Origin("web.example.test").Web(testnet.Text("served"))
+	c := n.Sealed(sh("setsid sh -c 'trap : TERM HUP; for i in $(seq 600); do curl -s web.example.test; sleep 0.04102; done' & wait")).Start().WaitOutput("served")
+	c.Signal(syscall.SIGKILL)
+	c.Wait().Exits(137)
+	n.Eventually("the tree has died", func() bool { return !running("0.04102") })
+	seen := o.Conns()
+	time.Sleep(200 * time.Millisecond)
+	equal(t, o.Conns(), seen)
+	contains(t, n.Rontye("log").Stderr, "cut short")
+}
+
+func TestNoSealNoCommand(t *testing.T) {
+	t.Parallel()
+	testnet.Need(t, "bwrap")
+	n := testnet.New(t)
+	n.Install()
+	for cause, flags := range map[string]string{
+		"create user and network namespaces": "--unshare-user --disable-userns",
+		"mount a new /proc":                  "--ro-bind /dev/null /proc/uptime",
+	} {
+		out := n.Host.Sh("bwrap --dev-bind / / " + flags + " rontye run --seal -- touch started").Exits(2)
+		contains(t, out.Stderr, "guardrail-unavailable", cause)
+		n.Host.Sh("bwrap --dev-bind / / " + flags + " rontye run --dry-run").Exits(1)
+		equal(t, n.Exists("started"), false)
+	}
+}
+
+func TestFIFOs(t *testing.T) {
+	t.Parallel()
+	n := testnet.New(t)
+	equal(t, n.Sealed([]string{"bash", "-c", `mkfifo p
+		(sleep 0.1; echo reader first >p) & cat p; wait
+		echo writer first >p & sleep 0.1; cat p; wait
+		cat <(echo substituted) /dev/stdin <<<here >/dev/stdout
+		trap 'echo interrupted; exit' USR1; (sleep 0.2; kill -USR1 $$) & read <p`}).Run().Stdout,
+		"reader first\nwriter first\nsubstituted\nhere\ninterrupted\n")
+}
+
+func TestNestedRunOnlyNarrows(t *testing.T) {
+	t.Parallel()
+	testnet.Need(t, "curl")
+	n := testnet.New(t)
+	n.Origin("a.example.test", "b.example.test", "c.example.test").Web(testnet.Text(""))
+	n.WriteFile("notes", "readable")
+	n.WriteFile(testnet.Home+"/.ssh/id", "key")
+	n.WriteFile("try", `for h in a b c; do curl -s -o /dev/null -w '%{http_code} ' https://$h.example.test; done; cat notes ~/.ssh/id 2>/dev/null; echo`)
+	equal(t, n.Sealed(sh(`rontye run --seal --allow-host a.example.test --deny-host b.example.test --allow-read ~/.ssh --deny-read notes -- ./try; ./try`),
+		"--deny-host", "a.example.test").Run().OK(), "403 403 200 \n403 200 200 readable\n")
+}
+
+func TestDemo(t *testing.T) {
+	t.Parallel()
+	n := testnet.New(t)
+	contains(t, n.Rontye("demo").OK(), "names get.example.org", "FINDING  undeclared destination drop.example.com: POST x1", ".ssh/id_ed25519")
+	equal(t, len(n.Record().Findings()), 1)
+	equal(t, len(n.Queries()), 0)
+	contains(t, n.Rontye("runs").OK(), n.Record().ID, "demo-agent")
+}
