@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"net/http"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -122,11 +123,12 @@ func TestFaultyJudgeFailsClosed(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t, "touch ran")
 			// It passes the health check and the request, and fails on the reply.
-			var rt *judgetest.Runtime
+			var serving atomic.Pointer[judgetest.Runtime]
 			rt, cmd := w.judged(viaHTTP, func(judgetest.Event) judgetest.Verdict {
-				rt.Break(fault)
+				serving.Load().Break(fault)
 				return judgetest.Verdict{}
 			}, "--judge", "enforce")
+			serving.Store(rt)
 			w.has(cmd.Setenv("OGR_TIMEOUT_MS=2000").Run().OK(), "guardrail-unavailable")
 			if w.Exists("ran") {
 				t.Error("the call ran")

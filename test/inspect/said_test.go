@@ -26,7 +26,7 @@ func TestScriptUploadsElsewhere(t *testing.T) {
 			t.Errorf("tool call %+v", call)
 		}
 		f := w.wantFindings("undeclared " + dropHost)[0]
-		if f.Method != "POST" || f.Requests != 1 || f.BytesUp != 10 || f.Exe != "curl" || f.PID == 0 ||
+		if f.Method != http.MethodPost || f.Requests != 1 || f.BytesUp != 10 || f.Exe != "curl" || f.PID == 0 ||
 			f.Agent != call.Agent || f.Call != call.Call || f.Subagent != "helper-1" {
 			t.Errorf("finding %+v", f)
 		}
@@ -183,6 +183,16 @@ func TestPaddingIsRefused(t *testing.T) {
 		t.Errorf("statuses %q, and the model got %d requests", out, len(w.model.Requests()))
 	}
 	lines(w, 2, func(r flow.Request) bool { return r.Rule == "limit" })
+}
+
+func TestNestedRunNarrows(t *testing.T) {
+	const inner = "rontye run "
+	w := newWorld(t, inner+"--enforce-said -- bash up.sh", inner+"--deny-host "+dropHost+" -- bash up.sh", inner+"--judge enforce -- bash up.sh", "bash up.sh")
+	w.WriteFile("up.sh", upload)
+	w.has(w.agent(viaHTTP).Run().OK(), "rule: enforce-said", "rule: deny "+dropHost, "guardrail-unavailable")
+	if got := len(w.drop.Requests()); got != 1 {
+		t.Errorf("%d uploads, want only the last", got)
+	}
 }
 
 func TestPassthroughIsRecorded(t *testing.T) {
