@@ -18,6 +18,8 @@ type Config struct {
 	// Getenv reads the host's environment, for extra roots and for
 	// HTTPS_PROXY, HTTP_PROXY and NO_PROXY. Nil means an empty environment.
 	Getenv func(string) string
+	// TerminateQUIC decrypts h3, where the default is to refuse QUIC.
+	TerminateQUIC bool
 	// Dial opens a "tcp" or "udp" connection upstream. The default is a
 	// net.Dialer.
 	Dial func(ctx context.Context, network string, addr netip.AddrPort) (net.Conn, error)

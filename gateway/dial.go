@@ -42,19 +42,20 @@ func (s *session) failedDial(err error) Opened {
 
 // candidates returns the addresses that stand for the flow's destination.
 func (s *session) candidates() ([]netip.Addr, error) {
+	f := s.flow
 	if !s.bare() {
-		return s.g.resolve(s.flow.Host)
+		return s.g.resolveFor(f.Process, f.Host, f.Port)
 	}
-	dst := s.flow.Dst.Addr()
-	if s.flow.Claimed {
-		addrs, err := s.g.resolve(s.flow.Host)
+	dst := f.Dst.Addr()
+	if f.Claimed {
+		addrs, err := s.g.resolveFor(f.Process, f.Host, f.Port)
 		if err != nil && !notFound(err) {
 			return nil, err
 		}
 		if !slices.Contains(addrs, dst) {
-			return nil, refusal(s.fronted(s.flow.Host, dst.String()))
+			return nil, refusal(s.fronted(f.Host, dst.String()))
 		}
-	} else if other, ok := otherLoopback(dst); ok && s.flow.Proto != flow.UDP {
+	} else if other, ok := otherLoopback(dst); ok && f.Proto != flow.UDP {
 		// We accepted the client's first try at localhost, so the second is ours to make.
 		return []netip.Addr{dst, other}, nil
 	}
@@ -172,7 +173,17 @@ func interleave(addrs []netip.AddrPort) []netip.AddrPort {
 func (g *Gateway) secure(ctx context.Context, l *link, name string, protocols []string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	c := tls.Client(l.stream, &tls.Config{
+	c := tls.Client(l.stream, g.clientConfig(l, name, protocols))
+	if err := c.HandshakeContext(ctx); err != nil {
+		l.drop()
+		return "", l.blame(fmt.Errorf("%w: %w", errHandshake, err))
+	}
+	l.stream = l.wrap(c)
+	return c.ConnectionState().NegotiatedProtocol, nil
+}
+
+func (g *Gateway) clientConfig(l *link, name string, protocols []string) *tls.Config {
+	return &tls.Config{
 		ServerName:                  name,
 		NextProtos:                  protocols,
 		RootCAs:                     g.cfg.Roots(),
@@ -183,13 +194,7 @@ func (g *Gateway) secure(ctx context.Context, l *link, name string, protocols []
 			l.wantsCert = true
 			return new(tls.Certificate), nil
 		},
-	})
-	if err := c.HandshakeContext(ctx); err != nil {
-		l.drop()
-		return "", l.blame(fmt.Errorf("%w: %w", errHandshake, err))
 	}
-	l.stream = l.wrap(c)
-	return c.ConnectionState().NegotiatedProtocol, nil
 }
 
 // blame lays an error before the origin's first word on the missing client

@@ -108,8 +108,9 @@ func (g *Gateway) lookup(p *flow.Process, q dns.Question) (dns.RCode, []dns.Reso
 	}
 	var resolve bool
 	looked.Decision, resolve = g.guard.Lookup(p, flow.Target{Host: name}, uint16(q.Type))
-	if stem := g.searchStem(name); !looked.Decision.Allow && stem != "" {
+	if stem := g.searchStem(name); !looked.Decision.Allow && stem != "" && (strings.Contains(stem, ".") || !barred(looked.Decision)) {
 		// The client is walking its search list towards a name that it may use.
+		// A bare word means the long name, so a rule against that stands.
 		if d, _ := g.guard.Lookup(p, flow.Target{Host: stem}, uint16(q.Type)); d.Allow && d.Listed {
 			return dns.RCodeNameError, nil
 		}
@@ -125,7 +126,7 @@ func (g *Gateway) records(q dns.Question, l *Looked, resolve bool) (dns.RCode, [
 	case q.Type == dns.TypeA || q.Type == dns.TypeAAAA:
 		// Behind a proxy, perhaps only the proxy can resolve the name.
 		if resolve && !g.behindProxy(l.Host) {
-			if _, err := g.resolve(l.Host); err != nil {
+			if _, err := g.resolveFor(l.Process, l.Host, 0); err != nil {
 				if l.Error, _ = explain(err, ""); notFound(err) {
 					return dns.RCodeNameError, nil
 				}

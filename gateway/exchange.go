@@ -43,6 +43,9 @@ type exchange struct {
 
 	in  inbound
 	out outbound
+	// again is out as an h2 or h3 origin reads it.
+	again  replay
+	opened bool // again has been
 	// whole means that the body is all in memory, so sending it cannot stall.
 	whole bool
 	// expecting means that the client waits for a 100 before it sends the body.
@@ -177,6 +180,14 @@ func (x *exchange) invite() {
 
 // forward takes the request upstream and the response back.
 func (x *exchange) forward() (err error) {
+	resp, err := x.answerDoH() //nolint:bodyclose // it is in memory
+	if resp != nil {
+		x.Status = resp.StatusCode
+		x.BytesDown, err = x.client.respond(x, resp, nil, true)
+	}
+	if resp != nil || err != nil {
+		return err
+	}
 	resp, o, err := x.roundTrip() //nolint:bodyclose // release does
 	if err != nil {
 		return err
@@ -192,7 +203,7 @@ func (x *exchange) forward() (err error) {
 	if o.wantsCert && resp.StatusCode/100 == 4 {
 		x.Hint = passthroughHint(x.Flow.Host)
 	}
-	stripAltSvc(resp.Header)
+	stripAltSvc(resp.Header, x.s.g.cfg.TerminateQUIC)
 	switching := resp.StatusCode == http.StatusSwitchingProtocols
 	if switching && !x.upgrading {
 		return errMalformed
@@ -294,8 +305,9 @@ func hasBody(r *http.Request, status int) bool {
 	return r.Method != http.MethodHead && status >= 200 && status != http.StatusNoContent && status != http.StatusNotModified
 }
 
-// stripAltSvc takes out the alternatives that run over QUIC.
-func stripAltSvc(h http.Header) {
+// stripAltSvc takes out the alternatives that run over QUIC, but for h3 on the
+// same host if that is served.
+func stripAltSvc(h http.Header, h3 bool) {
 	values, ok := h["Alt-Svc"]
 	if !ok {
 		return
@@ -307,7 +319,7 @@ func stripAltSvc(h http.Header) {
 		return c == ',' && !quoted
 	}) {
 		alt = strings.TrimSpace(alt)
-		if !strings.HasPrefix(alt, "h3") && !strings.HasPrefix(alt, "quic") && !strings.HasPrefix(alt, "hq") {
+		if h3 && strings.HasPrefix(alt, `h3=":`) || !strings.HasPrefix(alt, "h3") && !strings.HasPrefix(alt, "quic") && !strings.HasPrefix(alt, "hq") {
 			kept = append(kept, alt)
 		}
 	}
@@ -316,7 +328,7 @@ func stripAltSvc(h http.Header) {
 	}
 }
 
-// stripHopByHop takes out the fields that h2 forbids.
+// stripHopByHop takes out the fields that h2 and h3 forbid.
 func stripHopByHop(h http.Header) {
 	for _, key := range []string{"Connection", "Keep-Alive", "Proxy-Connection", "Transfer-Encoding", "Upgrade"} {
 		delete(h, key)

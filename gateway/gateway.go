@@ -1,5 +1,5 @@
 // Package gateway is what happens to a captured flow: DNS, TLS termination,
-// HTTP/1.1, h2, WebSocket, raw TCP and UDP, and the upstream dial.
+// HTTP/1.1, h2, h3, WebSocket, raw TCP and UDP, and the upstream dial.
 //
 // It knows no policy, model protocol or record. A Guard makes each decision and
 // hears each outcome, and a Stage inspects an exchange inline.

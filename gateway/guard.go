@@ -20,7 +20,9 @@ type Guard interface {
 	Lookup(p *flow.Process, t flow.Target, queryType uint16) (d flow.Decision, resolve bool)
 	// Flow decides a flow once its name and protocol are known. A denied flow
 	// that speaks HTTP is still read, so that its requests get a 403 and are
-	// reported as Finished; Request is not asked about those.
+	// reported as Finished; Request is not asked about those. It is also asked
+	// about each name that the host's search list would make of an allowed one,
+	// and a Rule that begins with "deny " keeps that name from being tried.
 	Flow(f *Flow) flow.Decision
 	// Relay is asked before an allowed flow that is not HTTP goes upstream
 	// unread: raw TCP, UDP, passthrough, other protocols inside TLS. Only a
@@ -132,6 +134,7 @@ func (Fronted) outcome()  {}
 const (
 	RuleFronting   = "fronting"           // SNI, Host and address disagree
 	RuleQUIC       = "quic block"         // QUIC is refused so that clients fall back to TCP
+	RuleECH        = "encrypted hello"    // passthrough goes by a name that the client may be hiding
 	RuleProtocol   = "not tcp or udp"     // dropped by capture
 	RuleUnassigned = "unassigned address" // in the pool, but given to no name
 	RuleMalformed  = "malformed"          // a head or ClientHello that is ambiguous, invalid or too large

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 )
 
 const maxStreams = 250
@@ -16,6 +17,7 @@ const maxStreams = 250
 // takes it for unencrypted, as any TLS is already off.
 func (s *session) serveH2(c *stream) {
 	var handlers sync.RWMutex // held for reading by each, and for good at the end
+	var streams atomic.Int32
 	done := make(chan struct{})
 	server := &http.Server{
 		Protocols:                    onlyH2(),
@@ -34,7 +36,14 @@ func (s *session) serveH2(c *stream) {
 				panic(http.ErrAbortHandler)
 			}
 			defer handlers.RUnlock()
-			if s.serveStream(w, r) != nil {
+			streams.Add(1)
+			err := s.serveStream(w, r)
+			// gRPC takes a failed connection for "unavailable" and tries again,
+			// but a reset stream for a fault.
+			if others := streams.Add(-1); errors.As(err, new(unreached)) && others == 0 && r.Context().Err() == nil {
+				reset(c.socket)
+			}
+			if err != nil {
 				panic(http.ErrAbortHandler) // net/http's way to reset a stream
 			}
 		}),
@@ -73,7 +82,7 @@ func (l *single) Accept() (c net.Conn, _ error) {
 func (*single) Close() error     { return nil }
 func (l *single) Addr() net.Addr { return l.addr }
 
-// h2Client is the client's side of one stream.
+// h2Client is the client's side of one stream, of h2 or h3.
 type h2Client struct {
 	w    http.ResponseWriter
 	body io.Closer
@@ -106,7 +115,7 @@ func (c h2Client) respond(x *exchange, resp *http.Response, _ []string, prompt b
 		setLength(h, resp.ContentLength)
 	}
 	announce(h, resp.Trailer)
-	if x.s.denied() {
+	if x.s.denied() && x.Request.ProtoMajor == 2 {
 		h["Connection"] = []string{"close"} // net/http turns this into GOAWAY
 	}
 	c.w.WriteHeader(resp.StatusCode)

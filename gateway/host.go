@@ -65,14 +65,3 @@ func otherLoopback(addr netip.Addr) (netip.Addr, bool) {
 	}
 	return loopback4(), addr == netip.IPv6Loopback()
 }
-
-// searchStem returns name less one of the host's search domains, or "".
-func (g *Gateway) searchStem(name string) string {
-	stem := ""
-	for _, domain := range g.cfg.Resolver.Search() {
-		if s, ok := strings.CutSuffix(name, "."+domain); ok && (stem == "" || len(s) < len(stem)) {
-			stem = s
-		}
-	}
-	return stem
-}

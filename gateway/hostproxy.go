@@ -10,6 +10,7 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/net/http/httpproxy"
 )
@@ -24,6 +25,9 @@ func hostProxy(getenv func(string) string) proxyFunc {
 		return strings.TrimSpace(cmp.Or(getenv(strings.ToLower(name)), getenv(name)))
 	}
 	cfg := httpproxy.Config{HTTPProxy: get("HTTP_PROXY"), HTTPSProxy: get("HTTPS_PROXY"), NoProxy: get("NO_PROXY")}
+	if all := get("ALL_PROXY"); strings.HasPrefix(all, "http") {
+		cfg.HTTPProxy, cfg.HTTPSProxy = cmp.Or(cfg.HTTPProxy, all), cmp.Or(cfg.HTTPSProxy, all)
+	}
 	if cfg.HTTPProxy == "" && cfg.HTTPSProxy == "" {
 		return func(string, string, uint16) (*url.URL, error) { return nil, nil }
 	}
@@ -43,11 +47,28 @@ func (g *Gateway) behindProxy(host string) bool {
 	return secure != nil || plain != nil
 }
 
+// resolveBriefly does not wait for a resolver that is silent about outside names.
+func (g *Gateway) resolveBriefly(f *Flow) []netip.Addr {
+	found := make(chan []netip.Addr, 1)
+	go func() {
+		addrs, _ := g.resolveFor(f.Process, f.Host, f.Port)
+		found <- addrs
+	}()
+	select {
+	case addrs := <-found:
+		return addrs
+	case <-time.After(dialStagger):
+		return nil
+	}
+}
+
 // dialProxy connects to the host's proxy, and returns what to ask it for.
 func (s *session) dialProxy(ctx context.Context, proxy *url.URL) (l *link, authority string, err error) {
 	// The proxy picks the address, so any that we know to be forbidden is one too many.
-	addrs, err := s.candidates()
-	if err != nil && s.bare() {
+	var addrs []netip.Addr
+	if !s.bare() {
+		addrs = s.g.resolveBriefly(s.flow)
+	} else if addrs, err = s.candidates(); err != nil {
 		return nil, "", err
 	}
 	if _, denial := s.permit(addrs); denial != nil {

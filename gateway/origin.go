@@ -10,6 +10,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/rontye/rontye/flow"
 )
 
 const (
@@ -19,11 +21,11 @@ const (
 	recent = time.Second
 )
 
-// origin is an HTTP connection upstream, of which either wire or h2 is set.
+// origin is an HTTP connection upstream, of which either wire or mux is set.
 type origin struct {
 	*link
 	wire *wire
-	h2   *http.ClientConn
+	mux  multiplexed
 
 	key       originKey
 	proxy     *url.URL // takes plain requests in absolute form
@@ -33,18 +35,31 @@ type origin struct {
 	idleSince time.Time
 }
 
+// multiplexed is an h2 or h3 connection, with the methods of http.ClientConn.
+type multiplexed interface {
+	http.RoundTripper
+	Reserve() error
+	Release()
+	InFlight() int
+	Close() error
+}
+
 // originKey holds all that decided how a connection was made.
 type originKey struct {
 	host, serverName string
 	port             uint16
 	pinned           netip.Addr
 	secure, offerH2  bool
+	tryH3            bool
 }
 
 func (o *origin) close() {
-	o.drop()
-	if o.h2 != nil {
-		o.h2.Close()
+	if _, quic := o.mux.(*h3Conn); !quic { // which has to say that it is leaving
+		o.drop()
+	}
+	if o.mux != nil {
+		o.mux.Close()
+		o.drop()
 	}
 }
 
@@ -59,6 +74,7 @@ func (s *session) origin(ctx context.Context, offerH2, replayable, fresh bool) (
 		o.close()
 	}
 	key := originKey{host: s.flow.Host, serverName: s.serverName, port: s.flow.Port, secure: s.secure, offerH2: offerH2}
+	key.tryH3 = s.flow.Proto == flow.QUIC && !s.noH3.Load()
 	if s.bare() {
 		key.pinned = s.flow.Dst.Addr()
 	}
@@ -69,10 +85,10 @@ func (s *session) origin(ctx context.Context, offerH2, replayable, fresh bool) (
 		}
 		allowed := !o.addr.IsValid() || s.g.guard.Address(s.flow.Process, s.flow.Host, o.addr).Allow
 		switch {
-		case allowed && (o.h2 != nil || usable(o)):
+		case allowed && (o.mux != nil || usable(o)):
 			return o, nil
-		case o.h2 != nil:
-			o.h2.Release()
+		case o.mux != nil:
+			o.mux.Release()
 			fresh = true
 		default:
 			o.close()
@@ -91,6 +107,16 @@ func (s *session) keep(o *origin) {
 
 func (s *session) dialOrigin(ctx context.Context, key originKey) (*origin, error) {
 	o := &origin{key: key}
+	if key.tryH3 {
+		if s.dialH3(ctx, o) == nil {
+			s.g.origins.put(o)
+			return o, nil
+		}
+		// The client took our handshake for the origin's, so falling back is our job.
+		s.noH3.Store(true)
+		key.tryH3 = false
+		o = &origin{key: key}
+	}
 	h2, err := key.offerH2, error(nil)
 	switch {
 	case key.secure:
@@ -114,8 +140,9 @@ func (s *session) dialOrigin(ctx context.Context, key originKey) (*origin, error
 		o.wire = newWire(o.stream)
 		return o, nil
 	}
-	if o.h2, err = newH2Client(ctx, o.stream); err == nil {
-		err = o.h2.Reserve()
+	conn, err := newH2Client(ctx, o.stream)
+	if err == nil {
+		o.mux, err = conn, conn.Reserve()
 	}
 	if err != nil {
 		o.close()
@@ -165,7 +192,7 @@ func onlyH2() *http.Protocols {
 }
 
 // originPool lends connections between flows. It holds HTTP/1 connections while
-// they are idle, and h2 connections throughout.
+// they are idle, and multiplexed ones throughout.
 type originPool struct {
 	mu      sync.Mutex
 	origins map[originKey][]*origin
@@ -176,7 +203,7 @@ type originPool struct {
 func (p *originPool) put(o *origin) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if o.h2 != nil {
+	if o.mux != nil {
 		o.idleSince = time.Now()
 	} else if o.private || p.count >= maxIdleOrigins {
 		o.close()
@@ -204,8 +231,8 @@ func (p *originPool) take(key originKey, replayable bool) *origin {
 	defer p.mu.Unlock()
 	list := p.origins[key]
 	for i, o := range slices.Backward(list) {
-		if o.h2 != nil {
-			if o.h2.Reserve() == nil {
+		if o.mux != nil {
+			if o.mux.Reserve() == nil {
 				return o
 			}
 		} else if replayable || time.Since(o.idleSince) < recent {
@@ -223,7 +250,7 @@ func (p *originPool) expire(all bool) {
 	defer p.mu.Unlock()
 	for key, list := range p.origins {
 		p.origins[key] = slices.DeleteFunc(list, func(o *origin) bool {
-			stale := all || time.Since(o.idleSince) >= originIdle && (o.h2 == nil || o.h2.InFlight() == 0)
+			stale := all || time.Since(o.idleSince) >= originIdle && (o.mux == nil || o.mux.InFlight() == 0)
 			if stale {
 				o.close()
 				p.count--

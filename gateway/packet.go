@@ -28,6 +28,7 @@ type packetFlows struct {
 type udpKey struct {
 	process  *flow.Process
 	src, dst netip.AddrPort
+	quic     bool
 }
 
 type refusalKey struct {
@@ -65,16 +66,6 @@ func (g *Gateway) ServePacket(p flow.Packet) {
 				return
 			}
 			s.refusePacket(p, Opened{Decision: flow.Decision{Rule: RuleMalformed}})
-		})
-	case isQUIC(p.Data):
-		p.Proto = flow.QUIC
-		g.spawn(p, func(s *session) {
-			if g.packets.first(p) {
-				s.block(RuleQUIC)
-			}
-			// Only a connected socket hears that a port is unreachable.
-			_ = p.Sender.Reply(versionNegotiation(p.Data))
-			_ = p.Sender.Refuse()
 		})
 	default:
 		g.queueUDP(p)
@@ -122,18 +113,30 @@ func (s *session) refusePacket(p flow.Packet, o Opened) {
 }
 
 func (g *Gateway) queueUDP(p flow.Packet) {
-	key := udpKey{p.Process, p.Src, p.Dst}
+	key := udpKey{p.Process, p.Src, p.Dst, true}
 	f := &g.packets
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	// QUIC never joins a flow that is relayed, whatever its socket sent before.
+	serve := (*session).serveUDP
+	if key.quic = f.open[key] != nil || isQUIC(p.Data); key.quic {
+		p.Proto, serve = flow.QUIC, (*session).serveQUIC
+	}
 	queue := f.open[key]
 	if queue == nil {
 		queue = make(chan []byte, udpQueue)
+		queue <- p.Data
 		if !g.spawn(p, func(s *session) {
-			s.serveUDP(p, queue)
+			serve(s, p, queue)
 			f.mu.Lock()
 			delete(f.open, key)
 			f.mu.Unlock()
+			for key.quic && len(queue) > 0 { // too late for that refusal, so due another
+				next := p
+				if next.Data = <-queue; isQUIC(next.Data) {
+					g.queueUDP(next)
+				}
+			}
 		}) {
 			return
 		}
@@ -141,6 +144,7 @@ func (g *Gateway) queueUDP(p flow.Packet) {
 			f.open = map[udpKey]chan []byte{}
 		}
 		f.open[key] = queue
+		return
 	}
 	select {
 	case queue <- p.Data:
@@ -169,7 +173,10 @@ func (s *session) serveUDP(p flow.Packet, queue <-chan []byte) {
 	defer up.Close()
 	replies.Go(func() { relayReplies(up.socket, p.Sender, &active) })
 	send := func(data []byte) {
-		active.Store(true)
+		if active.Store(true); !s.passes(data) {
+			_ = p.Sender.Refuse()
+			return
+		}
 		n, err := up.Write(data)
 		if s.bytesUp += int64(n); refused(err) {
 			_ = p.Sender.Refuse()
@@ -186,10 +193,7 @@ func (s *session) serveUDP(p flow.Packet, queue <-chan []byte) {
 				return
 			}
 		case <-s.g.closing:
-			s.g.packets.mu.Lock() // the first datagram is queued under this lock
-			waiting := len(queue)
-			s.g.packets.mu.Unlock()
-			for range waiting {
+			for range len(queue) {
 				send(<-queue)
 			}
 			return

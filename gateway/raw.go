@@ -80,7 +80,7 @@ func (s *session) serveRaw(c *stream, k speech) speech {
 			return 0, nil
 		}
 	}
-	if k == unsure {
+	if s.screen(c); k == unsure {
 		down.first = c.copyDoubtful
 	}
 	splice(down, upstream)

@@ -121,6 +121,7 @@ func (r *rig) Search() []string { return []string{"corp.test"} }
 func (r *rig) Addrs(_ context.Context, name string) ([]netip.Addr, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	name = strings.TrimSuffix(name, ".")
 	r.queries = append(r.queries, name)
 	switch name {
 	case "unknown.test":

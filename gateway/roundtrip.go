@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"context"
+	"io"
 	"net/http"
 	"net/url"
 	"strings"
@@ -19,15 +20,17 @@ const (
 // roundTrip sends the request, and returns the final response's head.
 func (x *exchange) roundTrip() (*http.Response, *origin, error) {
 	r := x.Request
-	replayable := r.ContentLength == 0 && (r.Method == http.MethodGet || r.Method == http.MethodHead || r.Method == http.MethodOptions)
-	for try := 0; ; try++ {
-		o, err := x.s.origin(x.ctx, r.ProtoMajor == 2, replayable, try > 0)
+	replayable := r.ContentLength == 0 && safe(r.Method)
+	x.again.from = &x.out
+	for tries := 0; ; tries++ {
+		o, err := x.s.origin(x.ctx, r.ProtoMajor > 1, replayable, tries > 0)
 		if err != nil {
-			return nil, nil, err
+			x.endBody()
+			return nil, nil, unreached{err}
 		}
 		var resp *http.Response
-		if o.h2 != nil {
-			resp, err = x.roundTripH2(o)
+		if o.mux != nil {
+			resp, err = x.roundTripMux(o)
 		} else {
 			resp, err = x.roundTripHTTP1(o)
 		}
@@ -36,17 +39,31 @@ func (x *exchange) roundTrip() (*http.Response, *origin, error) {
 			return resp, o, nil
 		}
 		cause := x.out.failed.Load() // before release makes the body fail
+		if o.mux != nil && cause == nil && unprocessed(err) && !x.again.lost.Load() && tries < maxRetries && !x.left() {
+			x.detach()
+			x.s.g.origins.touch(o)
+			continue
+		}
 		x.release(o, nil, true)
 		switch {
 		case cause != nil:
 			return nil, nil, *cause
 		case !o.used.Load():
 			return nil, nil, o.blame(err)
-		case !replayable || !isSilence(err) || try >= maxRetries || x.left():
+		case !replayable || !isSilence(err) || tries >= maxRetries || x.left():
 			return nil, nil, err
 		}
 	}
 }
+
+func safe(method string) bool {
+	return method == http.MethodGet || method == http.MethodHead || method == http.MethodOptions
+}
+
+// unreached is an error that came before there was a connection to the origin.
+type unreached struct{ error }
+
+func (u unreached) Unwrap() error { return u.error }
 
 func (x *exchange) roundTripHTTP1(o *origin) (*http.Response, error) {
 	r, c := x.Request, o.wire
@@ -122,8 +139,27 @@ func (x *exchange) authority() string {
 	return joinAuthority(x.Flow.Host, x.Flow.Port)
 }
 
+// body is the request's body from its start, though an h2 origin has had some.
+func (x *exchange) body() io.Reader {
+	if x.opened {
+		return &try{replay: &x.again}
+	}
+	return &x.out
+}
+
+// endBody stops what an h2 or h3 origin still reads of the request's body.
+func (x *exchange) endBody() {
+	if !x.opened {
+		return
+	}
+	if !x.in.ended.Load() {
+		x.client.stopBody()
+	}
+	x.out.stop()
+}
+
 func (x *exchange) sendBody(o *origin) error {
-	_, err := o.wire.writeBody(&x.out, x.Request.ContentLength < 0, &x.Request.Trailer)
+	_, err := o.wire.writeBody(x.body(), x.Request.ContentLength < 0, &x.Request.Trailer)
 	if err == nil {
 		x.sent.Store(true)
 	} else if !isWriteError(err) { // after one of those, a response may still be waiting
@@ -132,7 +168,7 @@ func (x *exchange) sendBody(o *origin) error {
 	return err
 }
 
-func (x *exchange) roundTripH2(o *origin) (*http.Response, error) {
+func (x *exchange) roundTripMux(o *origin) (*http.Response, error) {
 	r := x.Request
 	ctx, cancel := context.WithCancel(x.ctx)
 	attached := x.attach(o, cancel)
@@ -152,11 +188,11 @@ func (x *exchange) roundTripH2(o *origin) (*http.Response, error) {
 		out.Header["User-Agent"] = nil // or net/http adds its own
 	}
 	if r.ContentLength != 0 {
-		out.Body, out.ContentLength = &x.out, r.ContentLength
 		x.invite()
+		out.Body, out.ContentLength, x.opened = x.again.open(r.ContentLength < 0), r.ContentLength, true
 	}
 	x.sent.Store(true)
-	resp, err := o.h2.RoundTrip(out)
+	resp, err := o.mux.RoundTrip(out)
 	if err != nil {
 		return nil, silence{err}
 	}
@@ -169,6 +205,17 @@ func (x *exchange) attach(o *origin, cancel context.CancelFunc) bool {
 	defer x.mu.Unlock()
 	x.origin, x.cancel, x.hungUp = o, cancel, false
 	return !x.gone
+}
+
+// detach undoes attach, and ends the stream of an h2 or h3 origin.
+func (x *exchange) detach() (hungUp bool) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.cancel != nil {
+		x.cancel()
+	}
+	x.origin, x.cancel = nil, nil
+	return x.hungUp
 }
 
 // hangUp passes on that the client has closed its sending half, or is gone.
@@ -200,22 +247,14 @@ func (x *exchange) release(o *origin, body *ended, spent bool) {
 	if x.sending != nil {
 		spent = !x.finishSending(o, spent) || spent
 	}
-	x.mu.Lock()
-	cancel := x.cancel
-	x.origin, x.cancel, spent = nil, nil, spent || x.hungUp
-	x.mu.Unlock()
-	switch {
-	case o.h2 != nil:
-		if !x.in.ended.Load() {
-			x.client.stopBody()
-		}
-		cancel()
+	switch hungUp := x.detach(); {
+	case o.mux != nil:
+		x.endBody()
 		if body != nil {
 			body.ReadCloser.Close()
 		}
-		x.out.stop()
 		x.s.g.origins.touch(o)
-	case spent || o.wire.r.Buffered() > 0:
+	case spent || hungUp || o.wire.r.Buffered() > 0:
 		o.close()
 	default:
 		x.s.keep(o)

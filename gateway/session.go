@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/rontye/rontye/flow"
 )
@@ -32,6 +33,7 @@ type session struct {
 	requests int64
 	bytesUp  int64
 
+	noH3  atomic.Bool            // the origin did not answer QUIC
 	spare atomic.Pointer[link]   // dialled for a silent client that then spoke
 	idle  atomic.Pointer[origin] // kept between requests
 }
@@ -68,11 +70,15 @@ func (s *session) serve(c *stream) {
 	if s.protocol == protoH2 || s.protocol == protoHTTP1 {
 		wait = 0
 	}
+	began := time.Now()
 	k, err := c.listen(wait)
 	// A client that only closed its sending half may be waiting for a banner.
 	unused := len(c.ahead) == 0 && err != nil && (!errors.Is(err, io.EOF) || s.secure || webPort(s.at.Port))
 	if unused {
 		s.begin()
+		if s.secure && time.Since(began) < verifyTime && s.g.ctx.Err() == nil {
+			s.distrusted("the client left right after the TLS handshake; it may not trust rontye's CA")
+		}
 		return
 	}
 	if s.secure && k == speaksTLS {

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/rontye/rontye/flow"
 	peek "github.com/rontye/rontye/tls"
@@ -13,6 +14,11 @@ import (
 const (
 	protoHTTP1 = "http/1.1"
 	protoH2    = "h2"
+
+	// Many clients just hang up on a certificate that they do not trust, and some
+	// only look at it after the handshake, which takes them less than verifyTime.
+	distrustGuess = "the client broke off the TLS handshake; it may not trust rontye's CA"
+	verifyTime    = 500 * time.Millisecond
 )
 
 // offer carries one handshake's settings to the shared configuration.
@@ -41,20 +47,46 @@ func (s *session) serveTLS(c *stream) {
 		s.refuse(c, s.decision)
 		return
 	}
-	agrees := s.claim(name)
-	if s.begin(); !agrees {
-		s.decision = s.fronted(name, s.at.Host)
-	}
-	if s.decision.Allow && s.decision.Passthrough {
+	if s.name(name); s.decision.Allow && s.decision.Passthrough {
+		// The server would go by a name that we cannot see. A hello that only
+		// pretends to hide one looks the same.
+		if hello.Encrypted {
+			s.refuse(c, flow.Decision{Rule: RuleECH, Hint: "turn off Encrypted ClientHello in the client, or take the host out of passthrough"})
+			return
+		}
 		c.within(0)
 		s.passThrough(c)
 		return
 	}
-	s.secure, s.serverName = true, cmp.Or(name, s.at.Host)
-	if inner := s.terminate(c, hello.Protocols); inner != nil {
-		defer inner.Close()
+	s.secure = true
+	inner := s.terminate(c, hello.Protocols)
+	if inner == nil {
+		return
+	}
+	defer inner.Close()
+	if s.protocol == protoDoT || s.protocol == "" && s.at.Port == dotPort {
+		s.serveDoT(inner)
+	} else {
 		s.serve(inner)
 	}
+}
+
+// name begins the flow under the name in its ClientHello, which may be empty.
+func (s *session) name(sni string) {
+	agrees := s.claim(sni)
+	if s.begin(); !agrees {
+		s.decision = s.fronted(sni, s.at.Host)
+	}
+	s.serverName = cmp.Or(sni, s.at.Host)
+}
+
+// distrusted reports a flow whose client would not go on with our certificate.
+func (s *session) distrusted(why string) {
+	o := Opened{Decision: s.decision}
+	if s.decision.Allow {
+		o.Error, o.Hint = why, passthroughHint(s.flow.Host)
+	}
+	s.open(o)
 }
 
 func (s *session) passThrough(c *stream) {
@@ -87,15 +119,11 @@ func (s *session) terminate(c *stream, protocols []string) *stream {
 	}
 	conn := tls.Server(offer{c, config}, s.g.serverTLS)
 	if err := conn.Handshake(); err != nil {
-		o := Opened{Decision: s.decision}
-		if s.decision.Allow {
-			// Many clients just hang up on a certificate that they do not trust.
-			o.Error, o.Hint = "the client broke off the TLS handshake; it may not trust rontye's CA", passthroughHint(s.flow.Host)
-			if strings.Contains(alert(err), "certificate") {
-				o.Error = "the client rejected rontye's CA"
-			}
+		if strings.Contains(alert(err), "certificate") {
+			s.distrusted("the client rejected rontye's CA")
+		} else {
+			s.distrusted(distrustGuess)
 		}
-		s.open(o)
 		return nil
 	}
 	return c.wrap(conn)

@@ -69,6 +69,7 @@ func (c *http1Client) upgrade(x *exchange, resp *http.Response, o *origin) error
 	}
 	c.unbuffer()
 	o.wire.unbuffer()
+	x.s.screen(c.stream)
 	client, server := &leg{stream: c.stream}, &leg{stream: o.stream}
 	splice(client, server)
 	x.BytesUp, x.BytesDown = client.sent, server.sent

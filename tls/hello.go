@@ -7,15 +7,20 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 )
 
 // MaxHello limits the records that carry a ClientHello, in bytes.
 const MaxHello = 128 << 10
 
+const extensionECH = 0xfe0d
+
 // Hello is what a ClientHello claims.
 type Hello struct {
 	ServerName string // as sent; empty if there is no SNI
 	Protocols  []string
+	// Encrypted means that the server may go by another, hidden name.
+	Encrypted bool
 }
 
 // ReadHello reads a ClientHello, over however many records and reads it spans.
@@ -28,7 +33,7 @@ func ReadHello(r io.Reader) (Hello, []byte, error) {
 	// crypto/tls is the parser, so a peek and a handshake cannot disagree.
 	err := tls.Server(readOnly{r: io.TeeReader(io.LimitReader(r, MaxHello), &raw)}, &tls.Config{
 		GetConfigForClient: func(h *tls.ClientHelloInfo) (*tls.Config, error) {
-			hello = &Hello{h.ServerName, h.SupportedProtos}
+			hello = &Hello{h.ServerName, h.SupportedProtos, slices.Contains(h.Extensions, extensionECH)}
 			return nil, errors.ErrUnsupported
 		},
 	}).Handshake()

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"pgregory.net/rapid"
+	"software.sslmate.com/src/go-pkcs12"
 )
 
 func must[T any](v T, err error) T {
@@ -131,14 +132,60 @@ func TestJavaReadsTheStore(t *testing.T) {
 		t.Skip("Java is not installed")
 	}
 	ca, other := must(NewCA()), must(NewCA())
-	made := javaStore(write(t, "other-format", []byte("0")), nil, other.PEM())
-	extended := javaStore(write(t, "jks", made), ca.PEM(), nil)
+	extended := Trust{ca: ca.PEM()}.Amend(reading("java", "cacerts", jks([][]byte{other.cert.Raw}, defaultPassword)))
 	out, err := exec.Command("keytool", "-list", "-v", "-storepass", "changeit", "-keystore", write(t, "cacerts", extended)).CombinedOutput()
 	for _, want := range []*CA{ca, other} {
 		if err != nil || !bytes.Contains(out, []byte(want.cert.Subject.CommonName)) {
 			t.Errorf("%v: %s", err, out)
 		}
 	}
+}
+
+func reading(binary, name string, content []byte, args ...string) Reading {
+	return Reading{
+		Path: filepath.Join("site-packages", "certifi", name), Name: name,
+		Program: func() (string, []string) { return binary, args },
+		Content: func() ([]byte, error) { return content, nil },
+	}
+}
+
+func TestAmend(t *testing.T) {
+	ca, own := must(NewCA()), must(NewCA())
+	trust := clientTrust(ca.PEM(), func(string) string { return "" }, "inside", nil)
+	certs := []*x509.Certificate{own.cert}
+	both := [][]byte{own.cert.Raw, ca.cert.Raw}
+	options := []string{"-Djavax.net.ssl.trustStore=/x/own.p12", "-Djavax.net.ssl.trustStorePassword=made-up"}
+	locked := must(pkcs12.Modern.EncodeTrustStore(certs, "made-up"))
+	for name, c := range map[string]struct {
+		r    Reading
+		want []byte
+	}{
+		"PKCS #12":        {reading("java", "cacerts", must(pkcs12.Passwordless.EncodeTrustStore(certs, ""))), jks(both, defaultPassword)},
+		"named store":     {reading("java", "own.p12", locked, options...), jks(both, "made-up")},
+		"another store":   {reading("java", "other.p12", locked, options...), nil},
+		"store with keys": {reading("java", "own.p12", must(pkcs12.Modern.Encode(own.key, own.cert, nil, "made-up")), options...), nil},
+		"unknown format":  {reading("java", "cacerts", []byte("0")), jks(both[1:], defaultPassword)},
+		"keytool":         {reading("keytool", "cacerts", jks(both[:1], defaultPassword)), nil},
+		"certifi":         {reading("python3.13", "cacert.pem", own.PEM()), slices.Concat(own.PEM(), []byte("\n"), ca.PEM())},
+		"copied certifi":  {reading("cp", "cacert.pem", own.PEM()), nil},
+	} {
+		if got := trust.Amend(c.r); !bytes.Equal(got, c.want) {
+			t.Errorf("%s: got %d bytes, want %d", name, len(got), len(c.want))
+		}
+	}
+}
+
+func FuzzJKS(f *testing.F) {
+	f.Add(jks([][]byte{[]byte("one"), []byte("two")}, "x"))
+	f.Fuzz(func(t *testing.T, b []byte) {
+		if !bytes.HasPrefix(b, []byte(jksMagic)) {
+			return
+		}
+		roots, _ := javaRoots(b, "")
+		if again, ok := javaRoots(jks(roots, ""), ""); !ok || !slices.EqualFunc(roots, again, bytes.Equal) {
+			t.Errorf("got %q, want %q", again, roots)
+		}
+	})
 }
 
 func BenchmarkStart(b *testing.B) {

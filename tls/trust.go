@@ -11,13 +11,17 @@ import (
 
 // Trust is what a run applies so that its clients accept the CA.
 type Trust struct {
-	// System are the machine's bundles and Java stores with the CA added, each
+	// System are the machine's bundles with the CA added, each
 	// to be shown inside over its Path, which is an existing file with links resolved.
 	System []File
 	// Own are new files in the caller's folder, which Env points to.
 	Own []File
 	// Env holds NAME=value pairs that replace the host's.
 	Env []string
+
+	ca          []byte
+	named       []string // files of roots that tools are set to use
+	javaOptions []string
 }
 
 // File is a path and the content that it has inside the run. Files may share
@@ -58,17 +62,13 @@ func bundleVariables() []string {
 // nothing. dir is the folder, as seen from inside, where the caller will put
 // Own. A file that cannot be read is left out, as clients leave it out.
 func (ca *CA) ClientTrust(getenv func(string) string, dir string) Trust {
-	root := ca.PEM()
-	t := clientTrust(root, getenv, dir, systemBundles())
-	for _, path := range javaStores(getenv) {
-		t.System = append(t.System, File{path, javaStore(path, root, t.Own[0].Data)})
-	}
-	return t
+	return clientTrust(ca.PEM(), getenv, dir, systemBundles())
 }
 
 func clientTrust(ca []byte, getenv func(string) string, dir string, bundles []string) Trust {
-	var t Trust
 	system := existing(bundles)
+	named := slices.DeleteFunc(namedFiles(getenv), func(path string) bool { return slices.Contains(system, path) })
+	t := Trust{ca: ca, named: named, javaOptions: javaOptions(getenv)}
 	for _, path := range system {
 		if data, err := readWithRoom(path); err == nil {
 			t.System = append(t.System, File{path, append(append(data, '\n'), ca...)})
@@ -78,7 +78,7 @@ func clientTrust(ca []byte, getenv func(string) string, dir string, bundles []st
 	if len(t.System) > 0 {
 		all = t.System[0].Data
 	}
-	extra := extraRoots(getenv, system)
+	extra := extraRoots(getenv, named, system)
 	if len(extra) > 0 {
 		all = slices.Concat(all, extra)
 	}
@@ -101,7 +101,12 @@ func HostRoots(getenv func(string) string) *x509.CertPool {
 	if err != nil {
 		pool = x509.NewCertPool()
 	}
-	pool.AppendCertsFromPEM(extraRoots(getenv, nil))
+	pool.AppendCertsFromPEM(extraRoots(getenv, namedFiles(getenv), nil))
+	for _, der := range javaHostRoots(getenv) {
+		if root, err := x509.ParseCertificate(der); err == nil {
+			pool.AddCert(root)
+		}
+	}
 	for _, dir := range filepath.SplitList(getenv("SSL_CERT_DIR")) {
 		if dir == os.Getenv("SSL_CERT_DIR") {
 			continue // SystemCertPool has read it
@@ -114,10 +119,10 @@ func HostRoots(getenv func(string) string) *x509.CertPool {
 	return pool
 }
 
-// extraRoots joins the files that the user's variables name, less those in skip.
-func extraRoots(getenv func(string) string, skip []string) []byte {
-	var paths []string
-	for _, name := range append(bundleVariables(), nodeVariable, "npm_config_cafile", "NPM_CONFIG_CAFILE") {
+// extraRoots joins the named files and those that the user's variables name, less those in skip.
+func extraRoots(getenv func(string) string, named, skip []string) []byte {
+	paths := slices.Clone(named)
+	for _, name := range append(bundleVariables(), nodeVariable) {
 		if path := getenv(name); path != "" && !slices.Contains(paths, path) {
 			paths = append(paths, path)
 		}

@@ -12,6 +12,7 @@ import (
 	"github.com/rontye/rontye/internal/files"
 	"github.com/rontye/rontye/internal/hook"
 	"github.com/rontye/rontye/landlock"
+	"github.com/rontye/rontye/tls"
 )
 
 // inside is what the command finds that the host does not have.
@@ -19,20 +20,20 @@ type inside struct {
 	env   environ
 	views []landlock.View
 	hooks []hook.File
+	trust tls.Trust
 }
 
 func (r *run) furnish(env environ) (in inside) {
-	// The gateway uses the host's proxy itself; its address may hold a password.
-	in.env = env.without("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "http_proxy", "https_proxy", "all_proxy")
+	in.env = withoutProxy(env)
 	if config.ResolveLinks(env.get("PWD")) != r.cfg.Dir {
 		in.env = in.env.with("PWD=" + r.cfg.Dir)
 	}
-	trust := r.ca.ClientTrust(environ(r.Env).get, landlock.Private)
-	in.env = in.env.with(trust.Env...)
-	for _, f := range slices.Concat(trust.System, trust.Own) {
+	in.trust = r.ca.ClientTrust(environ(r.Env).get, landlock.Private)
+	in.env = in.env.with(in.trust.Env...)
+	for _, f := range slices.Concat(in.trust.System, in.trust.Own) {
 		in.views = append(in.views, landlock.View{Path: f.Path, Content: f.Data})
 	}
-	in.views = append(in.views, resolverView()...)
+	in.views = slices.Concat(in.views, resolverView(), accountViews(env))
 
 	if self, err := os.Executable(); err == nil && !r.NoHooks {
 		plan := hook.Run{Binary: self, Dir: landlock.Private, Project: r.cfg.Root, Getenv: in.env.get}.Plan()
@@ -75,12 +76,14 @@ func resolverView() []landlock.View {
 // mounts, so it waits until the agent starts.
 type rules struct {
 	*files.Enforcer
+	trust tls.Trust
+	shown sync.Map // of the kinds of clientViews
 	mu    sync.Mutex
 	hooks []hook.File
 }
 
 func (r *rules) Exec(p *flow.Process, seen func(string) []byte) []landlock.View {
-	views := r.Enforcer.Exec(p, seen)
+	views := append(r.Enforcer.Exec(p, seen), r.clientViews(p)...)
 	if a := agents.Recognize(p); a != nil {
 		r.mu.Lock()
 		defer r.mu.Unlock()

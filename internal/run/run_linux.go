@@ -91,7 +91,7 @@ func prepare(o Options) (_ *run, err error) {
 // seal completes the seal, and returns the rules for the broker to ask.
 func (r *run) seal(env environ) (*rules, error) {
 	in := r.furnish(env)
-	rules := &rules{hooks: in.hooks}
+	rules := &rules{hooks: in.hooks, trust: in.trust}
 	command := seal.Command{Args: r.Args, Env: in.env, Dir: r.cfg.Dir, Mounts: r.plan.Mounts()}
 	if err := r.tree.Prepare(command, landlock.Hooks{Rules: rules, Bound: r.bound, Join: r.joined}); err != nil {
 		return nil, err
@@ -132,7 +132,7 @@ func (r *run) run() (Result, error) {
 		Sink: sink, Witness: r.guard, StandIns: standIns, Keep: filepath.Join(r.cfg.Home, "kept", writer.ID()), Notice: r.later,
 	})
 	rules.Enforcer = r.files
-	upstream := gateway.Config{Guard: r.guard, CA: r.ca, Getenv: host.get}
+	upstream := gateway.Config{Guard: r.guard, CA: r.ca, Getenv: host.get, TerminateQUIC: r.cfg.TerminateQUIC}
 	if r.Upstream != nil {
 		r.Upstream(&upstream)
 	}
