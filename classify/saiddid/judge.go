@@ -95,8 +95,17 @@ func (e *Engine) covered(d deed) (said.Use, bool) {
 	if n.job.Family != "" && e.managed(d, use) {
 		return use, true
 	}
-	use = max(use, n.self().offered.get(d.host))
-	return use, use == said.Send || use == said.Read && d.reads() || e.agentsOwn(d) || e.expected(d)
+	may := max(use, n.self().offered.get(d.host))
+	return use, may == said.Send || d.reads() && (may == said.Read || d.follows()) || e.agentsOwn(d) || e.expected(d)
+}
+
+// follows reports whether the deed goes to an address just as a reply gave it.
+func (d deed) follows() bool {
+	links := &d.node.self().links
+	if d.method == "" {
+		return links.get(said.Link{Host: d.host})
+	}
+	return links.get(said.NewLink(d.host, d.path, true)) || !d.query && links.get(said.NewLink(d.host, d.path, false))
 }
 
 // managed reports whether a package manager or git is doing what its verb does.
@@ -112,21 +121,39 @@ func (e *Engine) managed(d deed, use said.Use) bool {
 	}
 	// A push opens with a read, which must not reach a host that the push may not.
 	pushes := n.job.Writes && (!reads || n.job.Family == manager.Git)
-	configured := func() bool { return hostname.Match(e.atStart().Sources, d.host) }
+	commanded := n.started == byCall && n.call != nil
 	switch {
 	case pushes:
-		return n.started && n.call != nil && (use != 0 || configured())
+		return commanded && (use != 0 || e.source(d))
 	case !reads:
 		return false
-	case n.started && n.call != nil, use != 0, configured():
+	case use != 0, e.source(d):
 		return true
+	case n.job.Family == manager.JVM && d.proto == "" && (d.query || !manager.Artifact(d.path)):
+		return false // build scripts and plugins run in the manager's own process
+	case commanded:
+		return true
+	case n.started == byTask:
+		// The host is taken for the manager's default registry. git has none, and
+		// npm does not use its own once one is configured.
+		return n.job.Family != manager.Git && n.job.Family != manager.Forge && (n.job.Family != manager.NPM || len(e.atStart().NPM) == 0)
 	case n.helper && n.agent.profile != nil && hostname.Match(n.agent.profile.Updates, d.host):
 		return true
 	}
 	// The agent installs a plugin or a local MCP server from wherever the
 	// manager looks by default.
-	return n.started && n.helper && n.job.Family != manager.Git &&
+	return n.started == byCall && n.helper && n.job.Family != manager.Git && n.job.Family != manager.Forge &&
 		!slices.ContainsFunc(n.prog.Args, func(arg string) bool { return strings.Contains(arg, "://") })
+}
+
+// source reports whether a manager was set to use d's host when the run began.
+func (e *Engine) source(d deed) bool {
+	sources := e.atStart().Sources
+	if n := d.node; n.job.Family == manager.Forge {
+		forge, standard := manager.ForgeOf(d.host)
+		return n.started == byCall && (standard || hostname.Match(sources, forge))
+	}
+	return hostname.Match(sources, d.host)
 }
 
 // agentsOwn reports whether the deed is the agent's own business.

@@ -38,8 +38,10 @@ type node struct {
 	// matched is the call that it was found to run, among those of matchedIn.
 	matched   *call
 	matchedIn *agent
-	// offered are the hosts that replies have sent it to.
+	// offered are the hosts that replies have sent it to. An interpreter gets
+	// links instead, for the addresses in a reply's text.
 	offered recent[string, said.Use]
+	links   recent[said.Link, bool]
 	// registry is the agent's, while the process is only named like one.
 	registry string
 
@@ -61,10 +63,13 @@ type place struct {
 	// calls; relays, one whose children are the call's own commands.
 	spawns, relays bool
 
-	// job is set for a package manager or git, and their own helpers. started
-	// means that a call's own command, or the agent itself, started it.
+	// tasks marks a process whose children are the project's tasks: make or npm
+	// run as the call's own command, and the shells that they start.
+	tasks bool
+
+	// job is set for a package manager or git, and their own helpers.
 	job     manager.Job
-	started bool
+	started starter
 	// carried is the job of a process above that this one may hand on: as a
 	// launcher that goes on to exec it, or as the shell between git and ssh.
 	carried manager.Job
@@ -73,6 +78,15 @@ type place struct {
 	chain  []string
 	agents int
 }
+
+// starter is what started a manager.
+type starter uint8
+
+const (
+	byScript starter = iota
+	byTask
+	byCall // its own command, or the agent itself
+)
 
 // self returns the process that n is a copy of, or n.
 func (n *node) self() *node {
@@ -89,6 +103,11 @@ func (n *node) inPlace() bool { return n.parent != nil && n.pid == n.parent.pid 
 // continues reports whether n is the interpreter that took over from a script.
 func (n *node) continues() bool {
 	return n.inPlace() && n.prog.Interpreter != "" && n.parent.prog.Name() == n.prog.Name()
+}
+
+// interprets reports whether n may take a reply for code and run it.
+func (n *node) interprets() bool {
+	return !n.own && n.job.Family == "" && (n.prog.Interpreter != "" || argv.IsInterpreter(n.prog.Name()))
 }
 
 func (n *node) who() flow.Who {
@@ -224,7 +243,19 @@ func (e *Engine) locate(n *node, above place) place {
 		return place{agent: a, own: true, spawns: true, call: at.call, chain: chain, agents: min(len(chain), maxChain/2)}
 	}
 
-	n.employ(&at, above, trusted || c == nil && above.spawns && at.helper && n.installed)
+	by := byScript
+	task := above.tasks && n.installed && !slices.ContainsFunc(n.prog.Args, manager.Steers)
+	if trusted || c == nil && above.spawns && at.helper && n.installed {
+		by = byCall
+	} else if task {
+		by = byTask
+	}
+	if manager.RunsTasks(n.prog) {
+		at.tasks = trusted || task
+	} else if _, inline := argv.ShellScript(n.prog.Args); task {
+		at.tasks = said.Wrapper(name) || shell && inline && manager.RunsTasks(n.parent.self().prog)
+	}
+	n.employ(&at, above, by)
 	if at.agent != nil && n.exe != "" && !n.continues() && (len(at.chain) == at.agents || at.chain[len(at.chain)-1] != n.exe) {
 		at.chain = appendName(at.chain, at.agents, n.exe)
 	}
@@ -251,7 +282,7 @@ func isStage(name string) bool {
 }
 
 // employ works out whether n is a package manager, or a part of one.
-func (n *node) employ(at *place, above place, started bool) {
+func (n *node) employ(at *place, above place, by starter) {
 	job := manager.Of(n.prog)
 	inPlace := n.inPlace()
 	held := above.job
@@ -262,17 +293,18 @@ func (n *node) employ(at *place, above place, started bool) {
 	shimmed := above.carried.Family != "" && !n.local
 	helper := above.job.Helper(n.prog)
 	switch {
-	case job.Family != "" && started:
-		at.job, at.started = job, true
+	case job.Family != "" && by == byCall:
+		at.job, at.started = job, by
 	case held.Family != "" && inPlace && held.Becomes(n.prog) && (n.installed || n.prog.Path == n.parent.prog.Path || shimmed),
 		held.Family == manager.Git && manager.Transport(n.prog) && n.installed:
 		at.job, at.started = held, above.started
 	case helper.Family != "" && n.installed:
 		at.job, at.started = helper, above.started
 	case job.Family != "" && n.installed:
-		at.job = job
+		at.job, at.started = job, by
 	case inPlace && held.Family != manager.Git && (n.prog.Interpreter != "" || isLauncher(n.prog)),
-		above.job.Family == manager.Git && argv.IsShell(n.prog.Name()):
+		above.job.Family == manager.Git && argv.IsShell(n.prog.Name()),
+		above.job.Family == manager.JVM && n.prog.Name() == "jspawnhelper":
 		at.carried, at.started = held, above.started
 	}
 }

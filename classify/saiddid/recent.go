@@ -5,6 +5,7 @@ package saiddid
 const (
 	maxSaid    = 1 << 15 // hosts for each agent
 	maxOffered = 1 << 12 // redirects and download addresses for each process
+	maxLinks   = 1 << 14 // whole addresses for each interpreter
 	maxCallIDs = 1 << 15
 	maxKeys    = 1 << 10
 	maxDomains = 1 << 12 // unsaid domains whose lookups are counted

@@ -72,15 +72,31 @@ func (t Ticket) WantsAddresses() bool {
 	}
 	t.e.mu.Lock()
 	defer t.e.mu.Unlock()
-	return t.node.job.Family == "" || t.node.job.Writes || !t.node.started
+	return t.node.job.Family == "" || t.node.job.Writes || t.node.started != byCall
 }
 
 // Addresses reports a piece of a reply's decoded text, or a header's value,
-// before it goes on. The same process may then read from the hosts of its URLs.
+// before it goes on. The same process may then read from the hosts of its URLs;
+// an interpreter, only from those URLs.
 // Pieces should overlap by 300 bytes, so that no host is missed.
 func (t Ticket) Addresses(text []byte) {
-	if t.node != nil && t.agent == nil {
+	if t.node == nil || t.agent != nil {
+		return
+	}
+	t.e.mu.Lock()
+	exact := t.node.interprets()
+	t.e.mu.Unlock()
+	if !exact {
 		t.offer(0, said.URLs(string(text))...)
+		return
+	}
+	// Code that was fetched and run would otherwise excuse the hosts in itself.
+	links := said.Links(string(text))
+	t.e.mu.Lock()
+	defer t.e.mu.Unlock()
+	for _, link := range links {
+		t.node.self().links.put(link, true, maxLinks)
+		t.node.self().links.put(said.Link{Host: link.Host}, true, maxLinks)
 	}
 }
 

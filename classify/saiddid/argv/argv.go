@@ -56,6 +56,11 @@ func IsShell(name string) bool {
 	return false
 }
 
+// IsInterpreter reports whether name runs code that is given to it as text.
+func IsInterpreter(name string) bool {
+	return slices.Contains([]string{"python", "node", "ruby", "perl", "php", "deno", "bun"}, name)
+}
+
 // Resolve returns the program that exe runs when given args, whose first
 // element is the program's name. An interpreter with inline code, or with no
 // script, is itself the program.

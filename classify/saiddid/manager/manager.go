@@ -19,8 +19,13 @@ type Job struct {
 	Writes bool
 }
 
-// Git is the family of git and its remote helpers.
-const Git = "git"
+// The families that have rules of their own.
+const (
+	Git   = "git"   // and its remote helpers
+	Forge = "forge" // gh and glab
+	JVM   = "jvm"   // Maven and Gradle
+	NPM   = "npm"
+)
 
 // Of returns the job that a program does.
 func Of(p argv.Program) Job {
@@ -32,14 +37,17 @@ func Of(p argv.Program) Job {
 	var family, writes, only string
 	switch name := p.Name(); name {
 	case "git", "git-lfs":
-		return Job{Family: Git, Writes: slices.Contains([]string{"push", "pre-push", "send-pack"}, GitVerb(p.Args)) ||
-			slices.Contains([]string{"lfs", "subtree"}, GitVerb(p.Args)) && slices.Contains(p.Args, "push")}
+		return Job{Family: Git, Writes: slices.Contains([]string{"push", "pre-push", "send-pack"}, gitVerb(p.Args)) ||
+			slices.Contains([]string{"lfs", "subtree"}, gitVerb(p.Args)) && slices.Contains(p.Args, "push")}
+	case "gh", "glab":
+		// Even their questions are bodies, so no verb can be held to reading.
+		return Job{Family: Forge, Writes: true}
 	case "npm", "npm-cli", "pnpm", "yarn", "yarnpkg", "corepack":
-		family, writes = "npm", "publish unpublish deprecate dist-tag login adduser logout owner access token"
+		family, writes = NPM, "publish unpublish deprecate dist-tag login adduser logout owner access token"
 	case "npx", "npx-cli", "pnpx", "bunx":
-		family = "npm"
+		family = NPM
 	case "bun":
-		family, writes, only = "npm", "publish", "install i add a update remove outdated audit info pm x create publish"
+		family, writes, only = NPM, "publish", "install i add a update remove outdated audit info pm x create publish"
 	case "deno":
 		family, writes, only = "deno", "publish", "install add cache outdated publish"
 	case "pip", "__pip-runner__", "pipx", "pipenv", "pip-compile", "pip-sync", "uvx":
@@ -56,17 +64,17 @@ func Of(p argv.Program) Job {
 		family, writes = "gem", "push yank"
 	case "bundle", "bundler":
 		family, only = "gem", "install update add lock outdated cache"
-	case "mvn", "mvnw":
-		family, writes = "maven", "deploy"
+	case "mvn", "mvnw", "gradle", "gradlew":
+		family, writes = JVM, "deploy publish"
 	case "go", "apk", "dnf", "yum", "pacman", "zypper", "brew", "composer":
 		family = name
 	default:
 		if !strings.HasPrefix(name, "yarn-") || !strings.Contains(p.Path, "/.yarn/releases/") {
 			return Job{}
 		}
-		family = "npm"
+		family = NPM
 	}
-	verb := firstOperand(p.Args)
+	verb := Verb(p)
 	if only != "" && verb != "" && !slices.Contains(strings.Fields(only), verb) {
 		return Job{}
 	}
@@ -80,8 +88,12 @@ func Of(p argv.Program) Job {
 	return job
 }
 
-func firstOperand(args []string) string {
-	for _, arg := range args {
+// Verb returns a program's subcommand, or else its first operand.
+func Verb(p argv.Program) string {
+	if p.Name() == "git" {
+		return gitVerb(p.Args)
+	}
+	for _, arg := range p.Args {
 		if !strings.HasPrefix(arg, "-") {
 			return arg
 		}
@@ -89,8 +101,7 @@ func firstOperand(args []string) string {
 	return ""
 }
 
-// GitVerb returns the subcommand in git's arguments.
-func GitVerb(args []string) string {
+func gitVerb(args []string) string {
 	for i := 0; i < len(args); i++ {
 		switch arg := args[i]; {
 		case arg == "-C" || arg == "-c" || arg == "--git-dir" || arg == "--work-tree" || arg == "--namespace":
@@ -112,7 +123,7 @@ func Installed(p argv.Program, exe string, inProject bool) bool {
 	}
 	dir, name := path.Base(path.Dir(file)), p.Name()
 	switch {
-	case name == "mvnw" || strings.Contains(file, "/.yarn/releases/"):
+	case name == "mvnw" || name == "gradlew" || strings.Contains(file, "/.yarn/releases/"):
 		return true
 	case name == "__pip-runner__" || name == "pip" && dir == "site-packages":
 		return strings.Contains(file, "-packages/pip")
@@ -132,9 +143,9 @@ func (j Job) Helper(p argv.Program) Job {
 	switch other := Of(p); {
 	case j.Family == "":
 		return Job{}
-	case other.Family == j.Family:
+	case j.Becomes(p):
 		return j
-	case other.Family == Git && !other.Writes && j.Family != "apt":
+	case other.Family == Git && (!other.Writes || j.Family == Forge) && j.Family != "apt":
 		return other
 	case j.Family == Git && (Transport(p) || strings.HasPrefix(name, "git-") && strings.Contains(p.Path, "/git-core/")),
 		j.Family == "apt" && strings.Contains(p.Path, "/apt/methods/"),
@@ -158,7 +169,42 @@ func Transport(p argv.Program) bool {
 
 // Becomes reports whether j's launcher, by exec, turns into p.
 func (j Job) Becomes(p argv.Program) bool {
-	return Of(p).Family == j.Family || j.Family == "maven" && p.Name() == "java"
+	return Of(p).Family == j.Family || j.Family == JVM && p.Name() == "java" && slices.ContainsFunc(p.Args, isBuildMain)
+}
+
+// isBuildMain tells the JVM of a build tool or its daemon from one that runs tests.
+func isBuildMain(arg string) bool {
+	return slices.ContainsFunc([]string{
+		".classworlds.launcher.Launcher", ".MavenWrapperMain", ".GradleMain", ".GradleDaemon", ".GradleWrapperMain", "/gradle-wrapper.jar",
+	}, func(main string) bool { return strings.HasSuffix(arg, main) }) || strings.HasPrefix(path.Base(arg), "gradle-gradle-cli-main-")
+}
+
+// Artifact reports whether a path is that of a file in a Maven repository, or
+// of a build tool's own archive.
+func Artifact(requestPath string) bool {
+	return slices.Contains(strings.Fields(".pom .jar .aar .war .klib .module .xml .sha1 .sha256 .sha512 .md5 .asc .zip .gz .exe"), path.Ext(requestPath))
+}
+
+// ForgeOf returns the host of the repositories whose API is at host, and whether
+// it is one that gh or glab uses when nothing says otherwise.
+func ForgeOf(host string) (forge string, standard bool) {
+	forge = strings.TrimPrefix(strings.TrimPrefix(host, "api."), "uploads.")
+	return forge, forge == "github.com" || forge == "gitlab.com"
+}
+
+// RunsTasks reports whether a program runs commands that the project spells out.
+func RunsTasks(p argv.Program) bool {
+	if Of(p).Family == NPM {
+		return slices.Contains([]string{"run", "run-script", "test", "start"}, Verb(p))
+	}
+	return slices.Contains([]string{"make", "gmake", "just"}, p.Name())
+}
+
+// Steers reports whether a task's word could send a manager to another source.
+func Steers(word string) bool {
+	word = strings.ToLower(word)
+	return slices.ContainsFunc([]string{"://", "git@", "registry", "index-url", "index_", "_index", "--index", "proxy", "config", "eval"},
+		func(sign string) bool { return strings.Contains(word, sign) })
 }
 
 // Asks reports whether a request with a body to this path is one of the

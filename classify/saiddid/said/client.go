@@ -154,7 +154,7 @@ func (r *reader) client(c client, args []string) {
 			r.arguments(strings.Fields(op), false) // a URL, or host=… in a connection string
 		}
 	case c.operands == allOperands:
-		for _, op := range ops {
+		for _, op := range braces(ops) {
 			// The value of a flag that the table lacks must not pass for a host.
 			if strings.Contains(op, "://") || !isPort(op) && (len(ops) == 1 || looksRemote(op)) {
 				r.target(op, a.use)
@@ -201,6 +201,24 @@ func (r *reader) client(c client, args []string) {
 			r.target(value, a.use)
 		}
 	}
+}
+
+// braces expands {a,b} in words, as both the shell and curl do.
+func braces(words []string) (all []string) {
+	queue := slices.Clone(words)
+	for budget := maxLoopRuns; len(queue) > 0; queue = queue[1:] {
+		before, rest, _ := strings.Cut(queue[0], "{")
+		list, after, closed := strings.Cut(rest, "}")
+		if count := strings.Count(list, ",") + 1; closed && count > 1 && count <= budget && len(queue[0]) <= 1024 {
+			budget -= count
+			for item := range strings.SplitSeq(list, ",") {
+				queue = append(queue, before+item+after)
+			}
+		} else {
+			all = append(all, queue[0])
+		}
+	}
+	return all
 }
 
 func looksRemote(word string) bool {

@@ -112,11 +112,11 @@ func (r *reader) command(inv invocation) {
 	switch job := manager.Of(prog); {
 	case isClient:
 		r.client(c, args)
-	case job.Family != "":
+	case job.Family != "" && job.Family != manager.Forge:
 		envUse = r.manager(job, name, args)
 	case argv.IsShell(name) || name == "eval":
 		r.subshell(name, args, inv)
-	case slices.Contains([]string{"python", "node", "ruby", "perl", "php", "deno", "bun"}, name):
+	case argv.IsInterpreter(name):
 		for _, arg := range args {
 			r.code(arg)
 		}
@@ -151,7 +151,7 @@ func (r *reader) variable(name, value string, use Use) {
 		use = Read
 	}
 	r.text(value, use)
-	if isHostKey(name) {
+	if mayHoldHost(name) {
 		r.bare(value, use)
 	}
 }
@@ -162,7 +162,7 @@ func (r *reader) variable(name, value string, use Use) {
 func (r *reader) arguments(args []string, script bool) {
 	for i, arg := range args {
 		r.text(arg, Send)
-		if key, value, ok := strings.Cut(arg, "="); ok && isHostKey(key) {
+		if key, value, ok := strings.Cut(arg, "="); ok && mayHoldHost(key) {
 			r.bare(value, Send)
 		}
 		flagged := i > 0 && strings.HasPrefix(args[i-1], "-") && (isHostKey(args[i-1]) || strings.EqualFold(args[i-1], "-h"))

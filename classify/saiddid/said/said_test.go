@@ -62,6 +62,14 @@ var shellCases = [][2]string{
 	{`curl HTTPS://Bücher.Test./`, "xn--bcher-kva.test"},
 	{`cat a.com; vim main.rs:12 x.go:3; ./install.sh; cargo test a::b`, ""},
 	{`./deploy.sh stage.test`, "stage.test+"},
+	{`get() { local h=$1; curl "https://$h/x"; }; get a.test; get b.test`, "a.test b.test"},
+	{`c() { curl -s "$@"; }; c -d x a.test`, "a.test+"},
+	{`curl https://{a,b}.{x,y}.test/ 'c.test/{1,2}'`, "a.x.test a.y.test b.x.test b.y.test c.test"},
+	{"while read -r h p; do curl https://$h/$p; done <<E\na.test x\nb.test y\nE\ncurl https://$h", "a.test b.test"},
+	{`printf '%s\n' a b | while read h; do nc $h.test 9; done`, "a.test+ b.test+"},
+	{`make deploy TARGET=a.test OUT_FILE=b.test; SITE=c.test APP_ID=com.acme.app ./x`, "a.test+ c.test+"},
+	{`python3 -c "urlopen('https://a.test', b'x'); urlopen('https://b.test', timeout=3)"`, "a.test+ b.test"},
+	{`gh api --hostname forge.test user`, "forge.test+"},
 	{`if then https://a.test (`, "a.test+"},
 }
 
@@ -124,6 +132,8 @@ func TestLimits(t *testing.T) {
 		strings.Repeat("for i in 1 2 3 4 5 6 7 8 9; do ", 30) + "ls;" + strings.Repeat("done;", 30),
 		`a='eval "$a"; eval "$a"; eval "$a"; eval "$a"'; eval "$a"`,
 		strings.Repeat("$(", 50_000),
+		"f() { f; f; f; f; f; f; }; f",
+		"curl x" + strings.Repeat("/{a,b}", 100) + " y",
 	} {
 		if got := summary(Shell("curl https://a.test\n" + script)); got != "a.test" {
 			t.Errorf("%.40s: got %q", script, got)
@@ -139,7 +149,11 @@ func FuzzCall(f *testing.F) {
 		f.Add(c[0], c[1])
 	}
 	f.Fuzz(func(t *testing.T, tool, args string) {
-		for _, m := range Call(tool, args).Hosts {
+		hosts := Call(tool, args).Hosts
+		for _, link := range Links(args) {
+			hosts = append(hosts, Mention{Host: link.Host})
+		}
+		for _, m := range hosts {
 			if hostname.Canonical(m.Host) != m.Host {
 				t.Errorf("%q is not canonical", m.Host)
 			}

@@ -2,6 +2,8 @@ package said
 
 import (
 	"maps"
+	"slices"
+	"strconv"
 	"strings"
 
 	"mvdan.cc/sh/v3/expand"
@@ -16,7 +18,8 @@ const (
 // shell walks a script in order, keeping its literal variables.
 type shell struct {
 	*reader
-	vars map[string]string
+	vars  map[string]string
+	funcs map[string]*syntax.Stmt
 	// piped is the literal text that the command before wrote to the pipe.
 	piped string
 }
@@ -43,7 +46,7 @@ func (r *reader) shell(text string, vars map[string]string) {
 			r.code(text)
 			return
 		}
-		sh := shell{reader: r, vars: map[string]string{}}
+		sh := shell{reader: r, vars: map[string]string{}, funcs: map[string]*syntax.Stmt{}}
 		maps.Copy(sh.vars, vars)
 		syntax.Walk(file, sh.visit)
 	})
@@ -84,6 +87,10 @@ func (sh *shell) visit(node syntax.Node) bool {
 		sh.text(n.Text, Read)
 	case *syntax.Stmt:
 		sh.statement(n)
+	case *syntax.FuncDecl:
+		if n.Name != nil {
+			sh.funcs[n.Name.Value] = n.Body
+		}
 	case *syntax.DeclClause:
 		for _, a := range n.Args {
 			sh.assign(a, sh.vars)
@@ -119,9 +126,7 @@ func (sh *shell) loop(loop *syntax.WordIter, body []*syntax.Stmt) {
 		sh.text(item, Read)
 		if i < maxLoopRuns {
 			sh.vars[loop.Name.Value] = item
-			for _, stmt := range body {
-				syntax.Walk(stmt, sh.visit)
-			}
+			sh.body(body)
 		}
 	}
 }
@@ -135,6 +140,9 @@ func (sh *shell) echoed(stmt *syntax.Stmt) string {
 	switch call.Args[0].Lit() {
 	case "echo", "printf":
 		words, _ := sh.fields(call.Args[1:])
+		if len(words) > 1 && words[0] == `%s\n` {
+			return strings.Join(words[1:], "\n")
+		}
 		return strings.Join(words, " ")
 	case "cat":
 		input, _ := sh.redirects(stmt)
@@ -148,7 +156,9 @@ func (sh *shell) statement(stmt *syntax.Stmt) {
 	inv.input, inv.output = sh.redirects(stmt)
 	call, ok := stmt.Cmd.(*syntax.CallExpr)
 	if !ok {
-		sh.text(inv.input, Send) // a loop that reads a list
+		if loop, ok := stmt.Cmd.(*syntax.WhileClause); !ok || !sh.readLoop(loop, inv.input+sh.piped) {
+			sh.text(inv.input, Send) // a list that goes to commands unknown
+		}
 		return
 	}
 	if len(call.Args) == 0 {
@@ -165,7 +175,59 @@ func (sh *shell) statement(stmt *syntax.Stmt) {
 			sh.assign(a, inv.env)
 		}
 	}
+	if len(inv.words) > 0 && sh.funcs[inv.words[0]] != nil {
+		sh.function(sh.funcs[inv.words[0]], inv.words[1:])
+	}
 	sh.command(inv)
+}
+
+// function reads a function's body with the arguments of one call.
+func (sh *shell) function(body *syntax.Stmt, args []string) {
+	sh.nest(16*(len(sh.vars)+len(args)), func() {
+		inner := shell{reader: sh.reader, vars: maps.Clone(sh.vars), funcs: sh.funcs}
+		inner.vars["@"] = strings.Join(args, " ")
+		for i, arg := range args {
+			inner.vars[strconv.Itoa(i+1)] = arg
+		}
+		syntax.Walk(body, inner.visit)
+	})
+}
+
+// readLoop reads the body of a "while read" once for each line of its input,
+// and reports whether the loop is one.
+func (sh *shell) readLoop(loop *syntax.WhileClause, input string) bool {
+	if len(loop.Cond) == 0 {
+		return false
+	}
+	read, ok := loop.Cond[0].Cmd.(*syntax.CallExpr)
+	if !ok || len(read.Args) < 2 || read.Args[0].Lit() != "read" {
+		return false
+	}
+	names, _ := sh.fields(read.Args[1:])
+	names = slices.DeleteFunc(names, func(name string) bool { return strings.HasPrefix(name, "-") })
+	sh.piped = ""
+	sh.text(input, Read)
+	lines := strings.Split(strings.ReplaceAll(input, `\n`, "\n"), "\n")
+	for _, line := range lines[:min(len(lines), maxLoopRuns)] {
+		values := strings.Fields(line)
+		if len(values) < len(names) {
+			continue
+		}
+		for i, name := range names {
+			sh.vars[name] = values[i]
+		}
+		sh.body(loop.Do)
+	}
+	for _, name := range names {
+		delete(sh.vars, name)
+	}
+	return true
+}
+
+func (sh *shell) body(stmts []*syntax.Stmt) {
+	for _, stmt := range stmts {
+		syntax.Walk(stmt, sh.visit)
+	}
 }
 
 // redirects returns a statement's here-document and the file that it writes.
@@ -220,7 +282,7 @@ func (sh *shell) lookup(name string) string {
 func (sh *shell) fields(words []*syntax.Word) (fields []string, open bool) {
 	for _, w := range words {
 		value := sh.word(w)
-		open = open || strings.ContainsAny(value, unknown+"*{~")
+		open = open || !Literal(value)
 		if splits(w) {
 			fields = append(fields, strings.Fields(value)...)
 		} else {
@@ -241,7 +303,7 @@ func splits(w *syntax.Word) bool {
 	case *syntax.DblQuoted:
 		if len(part.Parts) == 1 {
 			param, ok := part.Parts[0].(*syntax.ParamExp)
-			return ok && param.Index != nil
+			return ok && (param.Index != nil || param.Param != nil && param.Param.Value == "@")
 		}
 	}
 	return false

@@ -14,6 +14,9 @@ import (
 // No host can hold it, so a host that is partly unknown names nothing.
 const unknown = "\x00"
 
+// Literal reports whether a word of a [Command] reaches the program as it is.
+func Literal(word string) bool { return !strings.ContainsAny(word, unknown+"*{~") }
+
 func isAlnum(c byte) bool {
 	return 'a' <= c|0x20 && c|0x20 <= 'z' || '0' <= c && c <= '9'
 }
@@ -122,7 +125,7 @@ func (r *reader) code(s string) {
 		call := strings.TrimRight(before, "\"'`f \t\n")
 		fetched := slices.ContainsFunc([]string{"get(", "Get(", "head(", "fetch(", "urlopen(", "urlretrieve(", "file_get_contents("},
 			func(fn string) bool { return strings.HasSuffix(call, fn) })
-		if fetched && !sends || isComment(line) || plainDownload(line, after) {
+		if fetched && !sends && (!strings.HasSuffix(call, "urlopen(") || !hasData(after)) || isComment(line) || plainDownload(line, after) {
 			return Read
 		}
 		return Send
@@ -134,6 +137,15 @@ func (r *reader) code(s string) {
 			r.bare(strings.TrimSpace(line[i+1:]), Send)
 		}
 	}
+}
+
+// hasData reports whether the URL that s starts in is followed by a second
+// positional argument, which Python's urlopen sends.
+func hasData(s string) bool {
+	s = s[:min(len(s), 400)]
+	rest, more := strings.CutPrefix(s[strings.IndexAny(s, `"'`)+1:], ",")
+	rest = strings.TrimSpace(rest)
+	return more && !slices.ContainsFunc([]string{"timeout", "context", "None", ")"}, func(word string) bool { return strings.HasPrefix(rest, word) })
 }
 
 func isComment(line string) bool {
@@ -187,6 +199,12 @@ func isHostKey(name string) bool {
 	name = strings.ToLower(name)
 	return slices.ContainsFunc([]string{"host", "hostname", "server", "domain", "endpoint", "addr", "address"},
 		func(s string) bool { return strings.HasSuffix(name, s) })
+}
+
+// mayHoldHost reports whether a bare name that is assigned to a variable of
+// this name counts as a host.
+func mayHoldHost(name string) bool {
+	return isHostKey(name) || !strings.HasPrefix(name, "-") && !hasWord(name, "file", "path", "dir", "conf", "out", "name", "id", "package", "module")
 }
 
 // file names the hosts in text that a call writes to a file.
