@@ -21,6 +21,7 @@ type Start struct {
 	Command     string `json:"command"` // the program's base name only
 	Seal        Seal   `json:"seal"`
 	Recorded    bool   `json:"recorded"`
+	PID         int    `json:"rontye_pid,omitempty"` // of the process that writes the record
 }
 
 // Seal says how a run is held.
@@ -157,6 +158,14 @@ type Denied struct {
 	Who
 }
 
+// Listen is a TCP port that something inside the run listens on.
+type Listen struct {
+	Port uint16 `json:"port"`
+	// Published is the port of the host's loopback that leads there, if any.
+	Published uint16 `json:"published,omitempty"`
+	Who
+}
+
 // Verdict is the judge's answer on one half of a model call.
 type Verdict struct {
 	Decision   string   `json:"decision"` // allow, block or unjudged
@@ -178,5 +187,6 @@ func (ToolCall) Type() string   { return "tool_call" }
 func (Finding) Type() string    { return "finding" }
 func (Unverified) Type() string { return "unverified" }
 func (Denied) Type() string     { return "denied" }
+func (Listen) Type() string     { return "listen" }
 func (Verdict) Type() string    { return "verdict" }
 func (Exit) Type() string       { return "exit" }

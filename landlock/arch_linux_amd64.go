@@ -2,7 +2,10 @@ package landlock
 
 import "golang.org/x/sys/unix"
 
-const auditArch = unix.AUDIT_ARCH_X86_64
+const (
+	auditArch = unix.AUDIT_ARCH_X86_64
+	largeFile = 0o100000 // O_LARGEFILE, as the kernel has it
+)
 
 // legacyFilter covers the calls that newer architectures lack.
 func legacyFilter(on func(nr int, parts ...program), ask, allow program) {

@@ -2,7 +2,10 @@ package landlock
 
 import "golang.org/x/sys/unix"
 
-const auditArch = unix.AUDIT_ARCH_AARCH64
+const (
+	auditArch = unix.AUDIT_ARCH_AARCH64
+	largeFile = 0o400000 // O_LARGEFILE, as the kernel has it
+)
 
 // This architecture has only the *at forms.
 func legacyFilter(func(int, ...program), program, program) {}

@@ -1,10 +1,8 @@
 package landlock
 
 import (
-	"errors"
 	"fmt"
 	"os"
-	"runtime"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -35,6 +33,8 @@ type Broker struct {
 	// what other paths mean, and shared by any other change.
 	names sync.RWMutex
 
+	pool      pool
+	umasks    umasks
 	processes tracker
 	sockets   socketSet
 	views     viewSet
@@ -72,71 +72,6 @@ func (b *Broker) Process(id uint32) *flow.Process {
 		return n.process
 	}
 	return nil
-}
-
-// Serve answers calls for as long as this process lives. If it cannot, it
-// calls failed, and the tree's calls block.
-func (b *Broker) Serve(failed func(error)) {
-	workers := min(runtime.NumCPU(), 4)
-	// A worker keeps its scheduler slot for a while as it waits in the kernel.
-	runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + workers)
-	for range workers {
-		go func() {
-			if err := b.work(); err != nil {
-				failed(fmt.Errorf("broker: %w", err))
-			}
-		}()
-	}
-}
-
-// ownThread gives the goroutine a thread with a umask of its own, for good.
-func ownThread() error {
-	runtime.LockOSThread()
-	return unix.Unshare(unix.CLONE_FS)
-}
-
-// notification is struct seccomp_notif.
-type notification struct {
-	id    uint64
-	tid   uint32
-	flags uint32
-	nr    int32
-	arch  uint32
-	ip    uint64
-	args  [6]uint64
-}
-
-func (b *Broker) work() error {
-	if err := ownThread(); err != nil {
-		return err
-	}
-	page := make([]byte, unix.PathMax)
-	for {
-		var n notification
-		_, err := b.ioctl(unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&n))
-		if errors.Is(err, unix.ENOENT) && b.ended() {
-			return nil
-		} else if errors.Is(err, unix.EINTR) || errors.Is(err, unix.ENOENT) {
-			continue
-		} else if err != nil {
-			return err
-		}
-		c := &call{Broker: b, id: n.id, tid: int(n.tid), page: page}
-		c.nr, c.args = modernize(n.nr, n.args)
-		if value, err := c.dispatch(); c.later != nil {
-			c.page = make([]byte, unix.PathMax)
-			go func() { c.finish(c.later()) }()
-		} else {
-			c.finish(value, err)
-		}
-	}
-}
-
-// ended reports whether the tree has no process left.
-func (b *Broker) ended() bool {
-	fds := []unix.PollFd{{Fd: int32(b.listener)}}
-	_, err := unix.Poll(fds, 0)
-	return err == nil && fds[0].Revents&unix.POLLHUP != 0
 }
 
 func (b *Broker) ioctl(request uintptr, arg unsafe.Pointer) (int, error) {
@@ -184,6 +119,8 @@ func (c *call) dispatch() (int, error) {
 		return 0, c.access(pathArg{a[0], a[1]}, uint32(a[2]), int(int32(a[3])))
 	case unix.SYS_CONNECT:
 		return 0, c.connect(a[0], a[1], a[2])
+	case unix.SYS_LISTEN:
+		return 0, c.listen(a[0])
 	case unix.SYS_BIND:
 		return 0, c.bind(a[0], a[1], a[2])
 	case unix.SYS_SENDTO, unix.SYS_SENDMSG, unix.SYS_SENDMMSG:
@@ -194,6 +131,9 @@ func (c *call) dispatch() (int, error) {
 		return 0, c.exec(pathArg{a[0], a[1]}, a[2], int(int32(a[4])))
 	case unix.SYS_CLONE, unix.SYS_UNSHARE:
 		c.nested.Store(true)
+		return 0, errProceed
+	case unix.SYS_UMASK:
+		c.umasks.changing()
 		return 0, errProceed
 	case unix.SYS_LANDLOCK_RESTRICT_SELF:
 		return 0, c.confine(a[0])

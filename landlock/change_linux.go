@@ -35,7 +35,7 @@ func (c *call) create(e entry, kind Change, do func(dir int) error) error {
 	} else if f.Exists {
 		return unix.EEXIST
 	}
-	umask := int(c.number("Umask", 8))
+	umask := c.umask()
 	return c.permit(dir.free, f, kind, func() error {
 		return c.apply(func(fds []int) error {
 			unix.Umask(umask) // of this thread alone

@@ -110,10 +110,10 @@ func filter() program {
 			ifEqual(0, unix.AF_NETLINK, allow), fail(unix.EAFNOSUPPORT))
 	}
 	for _, nr := range []int{
-		unix.SYS_CONNECT, unix.SYS_BIND, unix.SYS_SENDMSG, unix.SYS_SENDMMSG, unix.SYS_EXECVE, unix.SYS_EXECVEAT,
+		unix.SYS_CONNECT, unix.SYS_BIND, unix.SYS_LISTEN, unix.SYS_SENDMSG, unix.SYS_SENDMMSG, unix.SYS_EXECVE, unix.SYS_EXECVEAT,
 		unix.SYS_MKDIRAT, unix.SYS_MKNODAT, unix.SYS_SYMLINKAT, unix.SYS_UNLINKAT, unix.SYS_LINKAT,
 		unix.SYS_RENAMEAT, unix.SYS_RENAMEAT2, unix.SYS_TRUNCATE, unix.SYS_FCHMODAT, unix.SYS_FCHMODAT2, unix.SYS_FCHMOD,
-		unix.SYS_OPENAT2, unix.SYS_LANDLOCK_RESTRICT_SELF,
+		unix.SYS_OPENAT2, unix.SYS_UMASK, unix.SYS_LANDLOCK_RESTRICT_SELF,
 	} {
 		on(nr, ask)
 	}

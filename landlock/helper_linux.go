@@ -46,8 +46,8 @@ func (s step) into(fd int) step {
 func blockSignals() (unblock func()) {
 	runtime.LockOSThread()
 	var all, old unix.Sigset_t
-	all.Val[0] = ^uint64(0)
-	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &all, &old) // the arguments are valid
+	all.Val[0] = ^uint64(1<<(unix.SIGSEGV-1) | 1<<(unix.SIGBUS-1) | 1<<(unix.SIGFPE-1)) // faults must still panic
+	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &all, &old)                               // the arguments are valid
 	return func() {
 		_ = unix.PthreadSigmask(unix.SIG_SETMASK, &old, nil)
 		runtime.UnlockOSThread()

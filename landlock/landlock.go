@@ -110,8 +110,9 @@ type Hooks struct {
 	// Tag is given each IP socket before it reaches dst, with the id that
 	// Broker.Process turns into its process.
 	Tag func(sock int, id uint32, dst netip.AddrPort) error
-	// Bound is told of each IP socket that the tree binds.
-	Bound func(sock int)
+	// Serving is told of each TCP port that the tree is about to listen on, and
+	// of each UDP port that it binds.
+	Serving func(p *flow.Process, port uint16, proto flow.Proto)
 	// Join takes what a nested run passed to the function Join.
 	Join func(p *flow.Process, request []byte) error
 }

@@ -15,6 +15,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// deleted is what the kernel adds to the path of a file that has lost its name.
+const deleted = " (deleted)"
+
 // object is a pinned file and what the broker knows of it.
 type object struct {
 	File
@@ -43,7 +46,7 @@ func (c *call) locate(fd int) (*object, error) {
 	o := &object{fd: fd, stat: st, direct: true}
 	o.File = c.file(string(c.page[:n]), &st, fd)
 	// A replaced file is judged under the name that it had.
-	if name, ok := strings.CutSuffix(o.Path, " (deleted)"); ok && !c.finds(o.Path, o) {
+	if name, ok := strings.CutSuffix(o.Path, deleted); ok && !c.finds(o.Path, o) {
 		o.Path = name
 	}
 	if !strings.HasPrefix(o.Path, "/") || o.Links == 0 && strings.HasPrefix(o.Path, "/memfd:") && c.isMemory(fd, o) {

@@ -23,6 +23,9 @@ func (c *call) open(arg pathArg, flags int, mode uint32) error {
 	if err != nil {
 		return err
 	}
+	if err := c.openPlain(p, flags); !errors.Is(err, errUnusual) {
+		return err
+	}
 	exclusive := flags&(unix.O_CREAT|unix.O_EXCL) == unix.O_CREAT|unix.O_EXCL
 	for range maxSymlinks {
 		if !exclusive {
@@ -52,6 +55,60 @@ func (c *call) open(arg pathArg, flags int, mode uint32) error {
 		}
 	}
 	return unix.ELOOP
+}
+
+// errUnusual sends an open the long way.
+var errUnusual = errors.New("unusual")
+
+// openPlain is the short way for most opens: to read, by a path without links.
+// The file is opened first and judged afterwards, which has no effect on a
+// regular file or a folder, and on a FIFO only that of a brief reader.
+func (c *call) openPlain(p place, flags int) error {
+	const usual = unix.O_CLOEXEC | unix.O_NOFOLLOW | unix.O_DIRECTORY | unix.O_NONBLOCK | unix.O_NOCTTY | largeFile
+	if flags&^usual != 0 || c.resolve != 0 || c.nested.Load() || c.confined.Load() {
+		return errUnusual
+	}
+	how := unix.OpenHow{Flags: uint64(flags | unix.O_CLOEXEC | unix.O_NOCTTY | unix.O_NONBLOCK), Resolve: unix.RESOLVE_NO_SYMLINKS | unix.RESOLVE_IN_ROOT}
+	path := p.path
+	if path[0] != '/' {
+		n, err := unix.Readlinkat(c.self, strconv.Itoa(p.base), c.page)
+		if err != nil || c.page[0] != '/' || bytes.HasSuffix(c.page[:n], []byte(deleted)) {
+			return errUnusual
+		}
+		path, how.Resolve = string(c.page[:n])+"/"+path, unix.RESOLVE_NO_SYMLINKS|unix.RESOLVE_BENEATH
+	}
+	if path = filepath.Clean(path); isOwn(path) {
+		return errUnusual // the only place for devices
+	}
+	fd, err := c.hold(unix.Openat2(p.base, p.path, &how))
+	if errors.Is(err, unix.ENOENT) {
+		return err
+	} else if err != nil {
+		return errUnusual
+	}
+	st, err := statFD(fd)
+	if err != nil {
+		return err
+	}
+	o := &object{fd: fd, File: c.file(path, &st, fd)}
+	if o.ID == c.stdio[0] {
+		return errUnusual
+	}
+	o.Asked = filepath.Base(path)
+	if standIn, err := c.hooks.Rules.Read(c.caller, o.File); err != nil {
+		return err
+	} else if standIn != nil {
+		return c.giveContent(standIn, o.Mode, flags)
+	}
+	if o.Mode&fs.ModeNamedPipe != 0 && flags&unix.O_NONBLOCK == 0 {
+		c.later = func() (int, error) { return 0, c.openFIFO(o, fd, flags) }
+		return nil
+	} else if flags&unix.O_NONBLOCK == 0 {
+		if _, err := unix.FcntlInt(uintptr(fd), unix.F_SETFL, 0); err != nil {
+			return err
+		}
+	}
+	return c.give(fd, flags)
 }
 
 func (c *call) openNew(e entry, flags int, mode uint32) error {
@@ -267,9 +324,11 @@ func (c *call) give(fd, flags int) error {
 		add.flags = unix.SECCOMP_ADDFD_FLAG_SEND
 	}
 	// A signal here would leave the call answered with 0 and no descriptor.
-	unblock := blockSignals()
+	// Workers have them blocked already.
+	if c.later != nil {
+		defer blockSignals()()
+	}
 	n, err := c.ioctl(unix.SECCOMP_IOCTL_NOTIF_ADDFD, unsafe.Pointer(&add))
-	unblock()
 	switch {
 	case errors.Is(err, unix.EBADF):
 		return unix.EMFILE

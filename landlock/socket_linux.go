@@ -14,6 +14,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/rontye/rontye/flow"
 )
 
 const maxAddress = 128 // struct sockaddr_storage
@@ -160,10 +162,31 @@ func (c *call) bind(fd, addrArg, size uint64) error {
 	if s.domain == unix.AF_NETLINK && c.alone() {
 		return errProceed // so that its address is the process's id, as some expect
 	}
-	if err = c.within(func() error { return s.call(unix.SYS_BIND, addr) }); err == nil && s.isIP() {
-		c.hooks.Bound(s.fd)
+	if err = c.within(func() error { return s.call(unix.SYS_BIND, addr) }); err == nil && s.kind == unix.SOCK_DGRAM {
+		c.serving(s, flow.UDP)
 	}
 	return err
+}
+
+// listen only takes note: it cannot make a socket reachable from outside.
+func (c *call) listen(fd uint64) error {
+	if s, err := c.socket(fd); err == nil && s.kind == unix.SOCK_STREAM {
+		c.serving(s, flow.TCP)
+	}
+	return errProceed
+}
+
+func (c *call) serving(s socket, proto flow.Proto) {
+	var port int
+	switch sa, _ := unix.Getsockname(s.fd); sa := sa.(type) {
+	case *unix.SockaddrInet4:
+		port = sa.Port
+	case *unix.SockaddrInet6:
+		port = sa.Port
+	}
+	if port != 0 {
+		c.hooks.Serving(c.caller(), uint16(port), proto)
+	}
 }
 
 // bindPath creates a socket file. Programs read the address back, so it must be

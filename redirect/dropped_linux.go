@@ -97,7 +97,10 @@ func describe(packet []byte) (p flow.Packet, ok bool) {
 	p = flow.Packet{Proto: flow.Proto(strings.ToLower(proto.String())), Src: netip.AddrPortFrom(src, 0), Dst: netip.AddrPortFrom(dst, 0)}
 	switch proto {
 	case layers.IPProtocolICMPv4, layers.IPProtocolICMPv6:
-		p.Proto = flow.ICMP
+		// A process can only send echoes. The rest is the kernel's doing, as when a
+		// reply finds its socket closed.
+		icmp := network.LayerPayload()
+		p.Proto, ok = flow.ICMP, ok && len(icmp) > 0 && (icmp[0] == layers.ICMPv4TypeEchoRequest || icmp[0] == layers.ICMPv6TypeEchoRequest)
 	case layers.IPProtocolTCP, layers.IPProtocolUDP:
 		return p, false // the gateway is closing
 	}

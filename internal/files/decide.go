@@ -66,6 +66,9 @@ func (p *Plan) writable(path string) effect {
 	return readOnly
 }
 
+// Writable reports whether a path without links lies where the run can write.
+func (p *Plan) Writable(path string) bool { return p.writable(path) != readOnly }
+
 // runsLater returns the entry by which path could run code outside the seal.
 func (p *Plan) runsLater(path string) (entry, bool) {
 	if e, _ := p.code.find(path); e != nil {

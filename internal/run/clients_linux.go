@@ -42,6 +42,9 @@ func withoutProxy(env environ) environ {
 // Read adds the CA to the stores of roots that clients bring along, such as a
 // JDK's. A view would keep such a file from being replaced or removed.
 func (r *rules) Read(by landlock.Caller, f landlock.File) ([]byte, error) {
+	if content := r.nssFile(by, f); content != nil {
+		return content, nil
+	}
 	standIn, err := r.Enforcer.Read(by, f)
 	if err != nil || standIn != nil || !f.Mode.IsRegular() {
 		return standIn, err
@@ -69,6 +72,9 @@ func (r *rules) clientViews(p *flow.Process) (views []landlock.View) {
 	}
 	if p.Name() == "ssh" && first("ssh") {
 		return sshViews()
+	}
+	if isHeadlessShell(p) && first("nss") {
+		return r.nssViews()
 	}
 	for _, dir := range policyFolders(p.Name()) {
 		if first(dir) {

@@ -3,8 +3,10 @@ package run
 import (
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/rontye/rontye/flow"
 	"github.com/rontye/rontye/internal/agents"
@@ -28,6 +30,8 @@ func (r *run) furnish(env environ) (in inside) {
 	if config.ResolveLinks(env.get("PWD")) != r.cfg.Dir {
 		in.env = in.env.with("PWD=" + r.cfg.Dir)
 	}
+	// The user's own browser profiles are hidden.
+	in.env = in.env.with("CHROME_CONFIG_HOME=/run/user/" + strconv.Itoa(os.Getuid()))
 	in.trust = r.ca.ClientTrust(environ(r.Env).get, landlock.Private)
 	in.env = in.env.with(in.trust.Env...)
 	for _, f := range slices.Concat(in.trust.System, in.trust.Own) {
@@ -76,13 +80,16 @@ func resolverView() []landlock.View {
 // mounts, so it waits until the agent starts.
 type rules struct {
 	*files.Enforcer
+	run   *run
 	trust tls.Trust
 	shown sync.Map // of the kinds of clientViews
+	nss   atomic.Pointer[nssPlace]
 	mu    sync.Mutex
 	hooks []hook.File
 }
 
 func (r *rules) Exec(p *flow.Process, seen func(string) []byte) []landlock.View {
+	r.run.browse(p)
 	views := append(r.Enforcer.Exec(p, seen), r.clientViews(p)...)
 	if a := agents.Recognize(p); a != nil {
 		r.mu.Lock()

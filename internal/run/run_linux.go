@@ -6,8 +6,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"sync"
-
-	"golang.org/x/sys/unix"
+	"sync/atomic"
 
 	"github.com/rontye/rontye/flow"
 	"github.com/rontye/rontye/gateway"
@@ -34,6 +33,9 @@ type run struct {
 	judge judge.Config
 	guard *guard.Guard
 	files *files.Enforcer
+	sink  flow.Sink
+	ports ports
+	pages atomic.Int32 // handed to the user's browser
 
 	mu      sync.Mutex
 	notices []string
@@ -49,6 +51,7 @@ func Run(o Options) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
+	defer r.tree.PassInterrupt()
 	defer r.tree.Kill()
 	return r.run()
 }
@@ -91,9 +94,10 @@ func prepare(o Options) (_ *run, err error) {
 // seal completes the seal, and returns the rules for the broker to ask.
 func (r *run) seal(env environ) (*rules, error) {
 	in := r.furnish(env)
-	rules := &rules{hooks: in.hooks, trust: in.trust}
+	r.addOpener(&in)
+	rules := &rules{hooks: in.hooks, trust: in.trust, run: r}
 	command := seal.Command{Args: r.Args, Env: in.env, Dir: r.cfg.Dir, Mounts: r.plan.Mounts()}
-	if err := r.tree.Prepare(command, landlock.Hooks{Rules: rules, Bound: r.bound, Join: r.joined}); err != nil {
+	if err := r.tree.Prepare(command, landlock.Hooks{Rules: rules, Serving: r.serving, Join: r.joined}); err != nil {
 		return nil, err
 	}
 	if err := r.tree.Broker.Show(in.views); err != nil {
@@ -131,7 +135,7 @@ func (r *run) run() (Result, error) {
 	r.files = r.plan.Enforce(files.Options{
 		Sink: sink, Witness: r.guard, StandIns: standIns, Keep: filepath.Join(r.cfg.Home, "kept", writer.ID()), Notice: r.later,
 	})
-	rules.Enforcer = r.files
+	rules.Enforcer, r.sink = r.files, sink
 	upstream := gateway.Config{Guard: r.guard, CA: r.ca, Getenv: host.get, TerminateQUIC: r.cfg.TerminateQUIC}
 	if r.Upstream != nil {
 		r.Upstream(&upstream)
@@ -183,14 +187,5 @@ func (r *run) later(text string) {
 	defer r.mu.Unlock()
 	if len(r.notices) < most {
 		r.notices = append(r.notices, text)
-	}
-}
-
-func (r *run) bound(sock int) {
-	switch sa, _ := unix.Getsockname(sock); sa := sa.(type) {
-	case *unix.SockaddrInet4:
-		r.guard.Listened(uint16(sa.Port))
-	case *unix.SockaddrInet6:
-		r.guard.Listened(uint16(sa.Port))
 	}
 }

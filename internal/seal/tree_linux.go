@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/netip"
 	"os"
+	"os/signal"
 	"runtime"
 	"strings"
 	"syscall"
@@ -21,10 +22,11 @@ type Tree struct {
 	Broker  *landlock.Broker
 	Capture *redirect.Namespace
 
-	pid, pidfd int
-	control    *channel
-	terminal   *terminal // nil without one
-	isTerminal [3]bool
+	pid, pidfd  int
+	control     *channel
+	terminal    *terminal // nil without one
+	isTerminal  [3]bool
+	interrupted bool // Ctrl-C ended the command
 }
 
 // Start makes the namespaces. They are set up while the caller works out the
@@ -173,14 +175,22 @@ func (t *Tree) Run() (int, error) {
 			case r.Failed != nil:
 				return r.Failed.Code, r.Failed
 			case r.Status.Signaled():
-				if r.Status.Signal() == unix.SIGINT && t.terminal.isRaw() {
-					// The key went to the run alone, but a calling script must stop too.
-					_ = unix.Kill(0, unix.SIGINT)
+				if t.interrupted = r.Status.Signal() == unix.SIGINT && t.terminal != nil; t.interrupted && t.terminal.isRaw() {
+					_ = unix.Kill(0, unix.SIGINT) // the rest of the job never saw the key
 				}
 				return 128 + int(r.Status.Signal()), nil
 			}
 			return r.Status.ExitStatus(), nil
 		}
+	}
+}
+
+// PassInterrupt ends this process by SIGINT if Ctrl-C ended the command. Only
+// that, and not an exit code, makes a calling script stop.
+func (t *Tree) PassInterrupt() {
+	if t.interrupted {
+		signal.Reset(unix.SIGINT)
+		_ = unix.Tgkill(os.Getpid(), unix.Gettid(), unix.SIGINT) // or the exit code will do
 	}
 }
 

@@ -170,7 +170,33 @@ func TestServersInside(t *testing.T) {
 	n.Host.Sh("curl -sS " + testnet.HostV4 + ":3001").Exits(7)
 	server.Signal(syscall.SIGTERM)
 	server.Wait().Exits(143)
+	contains(t, n.Rontye("log").OK(), "port 3000, on the host at localhost:3001")
+	n.Sealed(sh("python3 -c 'import socket; socket.create_server((\"\", 5173))'")).Run().OK()
+	contains(t, n.Rontye("log").OK(), "--publish 5173")
 	n.Host.Sh("curl -sS 127.0.0.1:3001").Exits(7)
+}
+
+func TestBrowserLogin(t *testing.T) {
+	t.Parallel()
+	testnet.Need(t, "curl", "python3")
+	n := testnet.New(t)
+	n.WriteFile(testnet.Home+"/browser", `#!/bin/sh
+		echo "$1" >>~/opened; back=${1#*redirect_uri=}; curl -s "$back?code=granted"`)
+	n.WriteFile("login.py", `import socket, subprocess, sys
+host = sys.argv[1]
+server = socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+server.settimeout(30)
+for site in "denied", "login":
+    subprocess.run(["xdg-open", f"https://{site}.example.test/authorize?redirect_uri=http://localhost:{server.getsockname()[1]}/back"])
+print(server.accept()[0].recv(1000).split()[1].decode())
+`)
+	for _, host := range []string{"127.0.0.1", "::1"} {
+		c := n.Sealed([]string{"python3", "login.py", host}, "--deny-host", "denied.example.test").Setenv("BROWSER=" + testnet.Home + "/browser")
+		equal(t, c.Run().OK(), "/back?code=granted\n")
+	}
+	opened := n.ReadFile(testnet.Home + "/opened")
+	equal(t, strings.Count(opened, "https://login.example.test/authorize?"), strings.Count(opened, "\n"))
+	contains(t, n.Rontye("log").OK(), "handed to the user's browser", "deny denied.example.test")
 }
 
 func TestRulesCannotBeRemoved(t *testing.T) {
