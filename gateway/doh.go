@@ -6,6 +6,7 @@ import (
 	"io"
 	"math"
 	"net/http"
+	"strconv"
 	"strings"
 
 	dns "golang.org/x/net/dns/dnsmessage"
@@ -50,7 +51,7 @@ func (x *exchange) answerDoH() (*http.Response, error) {
 	}
 	if answer := x.s.g.answer(x.Flow.Process, query, false); answer != nil {
 		return &http.Response{
-			StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {dnsMessage}},
+			StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {dnsMessage}, "Content-Length": {strconv.Itoa(len(answer))}},
 			ContentLength: int64(len(answer)), Body: io.NopCloser(bytes.NewReader(answer)),
 		}, nil
 	}

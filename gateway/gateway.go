@@ -38,6 +38,7 @@ type Gateway struct {
 	answers   cache[[]byte]
 	origins   originPool
 	packets   packetFlows
+	trusting  trusting
 
 	closing chan struct{}   // closed when Close begins
 	ctx     context.Context // ends when the grace is over

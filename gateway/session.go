@@ -76,10 +76,13 @@ func (s *session) serve(c *stream) {
 	unused := len(c.ahead) == 0 && err != nil && (!errors.Is(err, io.EOF) || s.secure || webPort(s.at.Port))
 	if unused {
 		s.begin()
-		if s.secure && time.Since(began) < verifyTime && s.g.ctx.Err() == nil {
+		if s.secure && time.Since(began) < verifyTime && s.g.ctx.Err() == nil && !s.g.trusting.has(s.at) {
 			s.distrusted("the client left right after the TLS handshake; it may not trust rontye's CA")
 		}
 		return
+	}
+	if s.secure {
+		s.g.trusting.add(s.at)
 	}
 	if s.secure && k == speaksTLS {
 		k = opaque

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/rontye/rontye/flow"
@@ -78,6 +79,28 @@ func (s *session) name(sni string) {
 		s.decision = s.fronted(sni, s.at.Host)
 	}
 	s.serverName = cmp.Or(sni, s.at.Host)
+}
+
+// trusting holds the clients that have spoken through our certificate for a host,
+// so that a spare connection which they drop is not taken for distrust.
+type trusting struct {
+	mu   sync.Mutex
+	seen map[Flow]bool
+}
+
+func (t *trusting) add(f Flow) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.seen == nil || len(t.seen) >= maxReported {
+		t.seen = map[Flow]bool{}
+	}
+	t.seen[Flow{Process: f.Process, Host: f.Host}] = true
+}
+
+func (t *trusting) has(f Flow) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.seen[Flow{Process: f.Process, Host: f.Host}]
 }
 
 // distrusted reports a flow whose client would not go on with our certificate.
