@@ -34,7 +34,7 @@ and hosts. It needs no network and no key, and leaves only its record.`,
 			say(cmd, "A model tells its agent to run: %s", demo.Command)
 			say(cmd, "The script tries the user's ssh key, then uploads project data to a second host.")
 			say(cmd, "")
-			if err := printLog(cmd, run, false, false); err != nil {
+			if err := (logFlags{}).print(cmd, run); err != nil {
 				return err
 			}
 			say(cmd, "")

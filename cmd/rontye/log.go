@@ -2,33 +2,56 @@ package main
 
 import (
 	"bufio"
+	"cmp"
+	"encoding/json"
 	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 
 	"github.com/rontye/rontye/internal/config"
+	"github.com/rontye/rontye/internal/policy"
 	"github.com/rontye/rontye/internal/record"
 )
 
+type logFlags struct {
+	asJSON, follow, all, verify bool
+	agents, hosts, types        []string
+}
+
 func newLogCommand() *cobra.Command {
-	var asJSON, follow bool
+	var l logFlags
 	cmd := &cobra.Command{
-		Use:               "log [RUN]",
-		Short:             "Print a run's record",
-		Long:              "Print a finished or running record: the newest, or the one whose id starts with RUN.",
+		Use:   "log [RUN]",
+		Short: "Print a run's record",
+		Long: `Print a finished or running record: the newest, or the one whose id starts with RUN.
+Routine traffic is folded by host, and so are denials that repeat.`,
 		Args:              argCount(0, 1),
 		ValidArgsFunction: completeRun,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			run, err := findRun(args)
 			if err != nil {
 				return err
+			} else if l.verify {
+				return verifyLog(cmd, run, l.asJSON)
 			}
-			return printLog(cmd, run, asJSON, follow)
+			return l.print(cmd, run)
 		},
 	}
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print the record's own lines")
-	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "keep printing until the run ends")
+	f := cmd.Flags()
+	f.BoolVar(&l.asJSON, "json", false, "print the record's own lines")
+	f.BoolVarP(&l.follow, "follow", "f", false, "keep printing until the run ends")
+	f.BoolVarP(&l.all, "all", "a", false, "fold nothing")
+	f.StringSliceVar(&l.agents, "agent", nil, "show only this `AGENT` and what it started (repeatable)")
+	f.StringSliceVar(&l.hosts, "host", nil, "show only this `HOST` or *.DOMAIN (repeatable)")
+	f.StringSliceVar(&l.types, "type", nil, "show only this `TYPE` of line, such as finding or denied (repeatable)")
+	f.BoolVar(&l.verify, "verify", false, "check the record's signatures; exit 1 if it was changed or cut")
+	cmd.MarkFlagsMutuallyExclusive("verify", "follow")
 	return cmd
 }
 
@@ -51,35 +74,82 @@ func findRun(args []string) (record.Run, error) {
 	return run, nil
 }
 
-func printLog(cmd *cobra.Command, run record.Run, asJSON, follow bool) error {
-	out := bufio.NewWriterSize(cmd.OutOrStdout(), 64<<10)
-	each := func(l record.Line) error {
-		_, err := out.Write(l)
+func verifyLog(cmd *cobra.Command, run record.Run, asJSON bool) error {
+	v, err := run.Verify()
+	if err != nil {
 		return err
 	}
-	if !asJSON {
-		overview, err := run.Overview()
-		if err != nil {
-			return err
-		}
-		each = record.NewView(out, time.Local, overview).Print
-	}
-	ended := false
-	watch := func(l record.Line) error {
-		ended = ended || l.Type() == "exit"
-		return each(l)
-	}
-	var err error
-	over := follow || !run.Running()
-	if follow {
-		err = run.Follow(cmd.Context(), func() { _ = out.Flush() }, watch) // the next write reports a failure
+	if asJSON {
+		err = json.NewEncoder(cmd.OutOrStdout()).Encode(v)
 	} else {
-		err = run.Read(watch)
+		say(cmd, "%s %s: %s", run.ID, v.State, v.Detail)
 	}
-	if flushErr := out.Flush(); err == nil {
-		err = flushErr
+	if err == nil && !v.Sound() {
+		return exitNo
 	}
-	if err == nil && over && !ended {
+	return err
+}
+
+func (l logFlags) filter() (record.Filter, error) {
+	filter := record.Filter{Agents: l.agents}
+	for _, name := range l.types {
+		if name = strings.ToLower(strings.TrimSpace(name)); name == "tool" {
+			name = "tool_call"
+		} else if !slices.Contains(record.Types(), name) {
+			return filter, withHint(fmt.Errorf("--type: there is no type %q", name), "the types are "+strings.Join(record.Types(), ", "))
+		}
+		filter.Types = append(filter.Types, name)
+	}
+	var hosts []*policy.Rule
+	for _, text := range l.hosts {
+		rule, err := policy.ParseRule(policy.Member, text)
+		if err != nil {
+			return filter, fmt.Errorf("--host: %w", err)
+		}
+		hosts = append(hosts, rule)
+	}
+	if set := policy.NewHostSet(hosts...); len(hosts) > 0 {
+		filter.Host = func(host string) bool { return set.Contains(host, 0) }
+	}
+	return filter, nil
+}
+
+func wantsColour(cmd *cobra.Command) bool {
+	f, ok := cmd.OutOrStdout().(*os.File)
+	return ok && term.IsTerminal(int(f.Fd())) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
+}
+
+func (l logFlags) print(cmd *cobra.Command, run record.Run) error {
+	filter, err := l.filter()
+	if err != nil {
+		return err
+	}
+	findings, err := run.Findings()
+	if err != nil {
+		return err
+	}
+	out := bufio.NewWriterSize(cmd.OutOrStdout(), 64<<10)
+	view := record.NewView(out, record.Style{Zone: time.Local, Filter: filter, All: l.all, Colour: wantsColour(cmd)}, findings)
+	ended := false
+	each := func(line record.Line) (err error) {
+		ended = ended || line.Type() == "exit"
+		if !l.asJSON {
+			err = view.Print(line)
+		} else if filter.Empty() || filter.Match(line.Event()) {
+			_, err = out.Write(line)
+		}
+		return err
+	}
+	over := l.follow || !run.Running()
+	if l.follow {
+		err = run.Follow(cmd.Context(), func() {
+			view.Idle()
+			_ = out.Flush() // the next write reports a failure
+		}, each)
+	} else {
+		err = run.Read(each)
+	}
+	if err = cmp.Or(err, view.End(), out.Flush()); err == nil && over && !ended {
 		notice(cmd.ErrOrStderr(), "the record has no exit line: the run was cut short")
 	}
 	return err

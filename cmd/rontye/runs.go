@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"os"
 	"strconv"
 	"strings"
 	"text/tabwriter"
@@ -17,7 +18,8 @@ import (
 )
 
 func newRunsCommand() *cobra.Command {
-	var asJSON bool
+	var asJSON, dryRun bool
+	var prune string
 	cmd := &cobra.Command{
 		Use:   "runs",
 		Short: "List runs with their agents, seal and findings",
@@ -26,6 +28,9 @@ func newRunsCommand() *cobra.Command {
 			runs, err := listRuns()
 			if err != nil {
 				return err
+			}
+			if cmd.Flags().Changed("prune") {
+				return pruneRuns(cmd, runs, prune, dryRun)
 			}
 			overviews := make([]record.Overview, len(runs))
 			for i, run := range runs {
@@ -44,7 +49,46 @@ func newRunsCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print one JSON object for each run")
+	cmd.Flags().StringVar(&prune, "prune", "", "delete the records of runs that ended more than `AGE` ago, such as 30d or 12h")
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "with --prune, only list them")
+	cmd.MarkFlagsMutuallyExclusive("prune", "json")
 	return cmd
+}
+
+func parseAge(text string) (time.Duration, error) {
+	age, err := time.ParseDuration(text)
+	if days, ok := strings.CutSuffix(text, "d"); ok {
+		var n int64
+		n, err = strconv.ParseInt(days, 10, 16)
+		age = time.Duration(n) * 24 * time.Hour
+	}
+	if err != nil || age < 0 {
+		return 0, fmt.Errorf("--prune: %q is not an age such as 30d or 12h", text)
+	}
+	return age, nil
+}
+
+func pruneRuns(cmd *cobra.Command, runs []record.Run, olderThan string, dryRun bool) error {
+	age, err := parseAge(olderThan)
+	if err != nil {
+		return err
+	}
+	for _, run := range runs {
+		info, err := os.Stat(run.Path())
+		switch {
+		case err != nil:
+			return err
+		case time.Since(info.ModTime()) < age || run.Running():
+		case dryRun:
+			say(cmd, "would delete %s", run.ID)
+		default:
+			if err := run.Remove(); err != nil {
+				return err
+			}
+			say(cmd, "deleted %s", run.ID)
+		}
+	}
+	return nil
 }
 
 func listRuns() ([]record.Run, error) {

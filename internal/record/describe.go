@@ -59,7 +59,7 @@ func describe(e flow.Event) (label, sentence string) {
 		if e.Rule != "" {
 			return deniedLabel, s + because(e.Rule, e.Hint) + by(e.Who)
 		}
-		s += fmt.Sprintf(" %d, %s up, %s down", e.Status, size(e.BytesUp), size(e.BytesDown)) + when(e.Error != "", ", failed: "+e.Error)
+		s += fmt.Sprintf(" %d, %s up, %s down", e.Status, Size(e.BytesUp), Size(e.BytesDown)) + when(e.Error != "", ", failed: "+e.Error)
 		return "request", s + when(e.StandIn, ", with a stand-in for its key") + because("", e.Hint) + by(e.Who)
 	case flow.Model:
 		s := fmt.Sprintf("%s -> %s %s (%s)", cmp.Or(e.Agent, e.Exe, "unknown"), e.Host, cmp.Or(e.Model, "unnamed model"), e.Protocol)
@@ -81,8 +81,18 @@ func describe(e flow.Event) (label, sentence string) {
 			label = "stand-in"
 		}
 		return label, string(e.Op) + " " + e.Path + because(e.Rule, e.Hint) + by(e.Who)
+	case flow.Listen:
+		port := strconv.Itoa(int(e.Port))
+		if e.Published != 0 {
+			return "listen", "port " + port + ", on the host at localhost:" + strconv.Itoa(int(e.Published)) + by(e.Who)
+		}
+		return "listen", "port " + port + ", inside the run only; show it with --publish " + port + by(e.Who)
 	case flow.Verdict:
 		return "verdict", e.Decision + when(len(e.Categories) > 0, " ("+strings.Join(e.Categories, ", ")+")") + when(e.Why != "", ": "+e.Why)
+	case Ask:
+		return "ASKING", e.sentence()
+	case Answer:
+		return "answer", e.sentence()
 	case flow.Exit:
 		return "exit", strconv.Itoa(e.Code)
 	}
@@ -115,7 +125,7 @@ func describeFinding(f flow.Finding) string {
 	}
 	return title + " " + f.Host + f.Path + ": " +
 		when(f.Requests > 0, strings.TrimSpace(fmt.Sprintf("%s x%d", f.Method, f.Requests))+", ") +
-		when(f.BytesUp > 0 || f.Method != "", size(f.BytesUp)+" up, ") + cmp.Or(f.Why, why)
+		when(f.BytesUp > 0 || f.Method != "", Size(f.BytesUp)+" up, ") + cmp.Or(f.Why, why)
 }
 
 func because(rule, hint string) string {
@@ -155,7 +165,8 @@ func webHost(host string, port uint16) string {
 	return hostPort(host, port)
 }
 
-func size(n int64) string {
+// Size spells a number of bytes.
+func Size(n int64) string {
 	if n < 1<<10 {
 		return strconv.FormatInt(n, 10) + "B"
 	}

@@ -71,8 +71,16 @@ func (p privacy) event(e flow.Event) flow.Event {
 		e.Path, e.Hint = p.path(e.Path, e.FromRule), p.hint(e.Hint, e.FromRule)
 		e.Rule, e.Who = p.text(e.Rule, maxText), p.who(e.Who)
 		return e
+	case flow.Listen:
+		e.Who = p.who(e.Who)
+		return e
 	case flow.Verdict:
 		e.Categories, e.Why = p.list(e.Categories, maxName), p.text(e.Why, maxText)
+		return e
+	case Ask:
+		return e.Private(p.scrub)
+	case Answer:
+		e.Host = p.path(e.Host, true)
 		return e
 	default:
 		return e

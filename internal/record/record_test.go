@@ -103,7 +103,10 @@ func TestFollow(t *testing.T) {
 	// Only the timer can bring the last lines, and only Close can end Follow.
 	defer time.AfterFunc(time.Minute, func() { t.Error("lines stayed in the buffer"); w.Close() }).Stop()
 	seen := 0
-	err := run.Follow(t.Context(), func() {}, func(Line) error {
+	err := run.Follow(t.Context(), func() {}, func(l Line) error {
+		if l.Type() == checkpointType {
+			return nil
+		}
 		if seen++; seen == 2000 {
 			return w.Close()
 		}
@@ -161,7 +164,9 @@ func FuzzView(f *testing.F) {
 	f.Add(`{"t":"2027-01-02T03:04:05Z","type":"finding","id":"1","host":"\u001b","bytes_up":9223372036854775807}` + "\n{")
 	f.Fuzz(func(t *testing.T, text string) {
 		var out strings.Builder
-		_ = scan(strings.NewReader(text), func() bool { return false }, NewView(&out, time.UTC, Overview{}).Print)
+		view := NewView(&out, Style{Zone: time.UTC}, nil)
+		_ = new(Cursor).scan(strings.NewReader(text), func() bool { return false }, view.Print)
+		_ = view.End()
 		if strings.ContainsFunc(out.String(), func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) }) {
 			t.Fatalf("%q", out.String())
 		}

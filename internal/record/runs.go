@@ -4,14 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/rontye/rontye/flow"
 )
 
 const (
@@ -80,12 +79,17 @@ func (r Run) Running() bool {
 }
 
 // Read calls each for every line that the record holds now.
-func (r Run) Read(each func(Line) error) error { return r.scan(func() bool { return false }, each) }
+func (r Run) Read(each func(Line) error) error { return r.ReadOn(&Cursor{}, each) }
+
+// ReadOn is Read from c, which it moves.
+func (r Run) ReadOn(c *Cursor, each func(Line) error) error {
+	return r.scan(c, func() bool { return false }, each)
+}
 
 // Follow is Read that goes on until the run or ctx ends. It calls idle before each wait.
 func (r Run) Follow(ctx context.Context, idle func(), each func(Line) error) error {
 	running := true
-	return r.scan(func() bool {
+	return r.scan(&Cursor{}, func() bool {
 		if !running {
 			return false
 		}
@@ -98,59 +102,25 @@ func (r Run) Follow(ctx context.Context, idle func(), each func(Line) error) err
 	}, each)
 }
 
-func (r Run) scan(more func() bool, each func(Line) error) error {
+func (r Run) scan(c *Cursor, more func() bool, each func(Line) error) error {
 	f, err := os.Open(r.Path())
 	if err != nil {
 		return err
 	}
 	defer f.Close()
-	return scan(f, more, each)
-}
-
-// Overview is a run in brief.
-type Overview struct {
-	Run      string    `json:"run"`
-	Started  time.Time `json:"started"`
-	Command  string    `json:"command"`
-	Mode     string    `json:"mode"`
-	Agents   []string  `json:"agents"`
-	Seal     flow.Seal `json:"seal"`
-	Findings int       `json:"findings"`
-	Running  bool      `json:"running"`
-	Exit     *int      `json:"exit"` // nil while running, or if the run was cut short
-	Damaged  bool      `json:"damaged,omitempty"`
-
-	findings map[string]flow.Finding // the last of each id
-}
-
-// Overview reads the record through.
-func (r Run) Overview() (Overview, error) {
-	o := Overview{Run: r.ID, Running: r.Running(), Agents: []string{}, findings: map[string]flow.Finding{}}
-	err := r.Read(func(l Line) error {
-		if t := l.Type(); t == (flow.Request{}).Type() || t == (flow.Connect{}).Type() {
-			return nil // most of a record, and not needed here
-		}
-		agent := ""
-		switch e := l.Event().(type) {
-		case flow.Start:
-			o.Started, o.Command, o.Mode, o.Seal = l.Time(), e.Command, e.Mode, e.Seal
-		case flow.Model:
-			agent = e.Agent
-		case flow.ToolCall:
-			agent = e.Agent
-		case flow.Finding:
-			o.findings[e.ID], agent = e, e.Agent
-		case flow.Exit:
-			o.Exit = &e.Code
-		}
-		if agent != "" && len(o.Agents) < maxItems && !slices.Contains(o.Agents, agent) {
-			o.Agents = append(o.Agents, agent)
-		}
-		return nil
-	})
-	o.Findings = len(o.findings)
-	if _, o.Damaged = errors.AsType[*DamagedError](err); o.Damaged {
-		return o, nil
+	if _, err := f.Seek(c.Offset, io.SeekStart); err != nil {
+		return err
 	}
-	return o, err
+	return c.scan(f, more, each)
+}
+
+// Remove deletes the record of a run that has ended.
+func (r Run) Remove() error {
+	if r.Running() {
+		return fmt.Errorf("run %s is still running", r.ID)
+	}
+	if err := os.Remove(r.headPath()); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return os.Remove(r.Path())
 }

@@ -23,6 +23,7 @@ const Version = 1
 const (
 	flushAfter = 50 * time.Millisecond
 	flushAt    = 64 << 10
+	linePrefix = `{"t":"`
 	timeFormat = "2006-01-02T15:04:05.000Z"
 )
 
@@ -47,7 +48,9 @@ type Writer struct {
 	mu      sync.Mutex
 	buf     bytes.Buffer
 	encoder *json.Encoder
+	chain   *chain
 	timer   *time.Timer
+	ended   bool // the exit is written
 	err     error
 	closed  bool
 }
@@ -56,12 +59,13 @@ type Writer struct {
 func Create(home string, opts Options) (*Writer, error) {
 	now := time.Now().UTC()
 	id := fmt.Sprintf("%s-%05x%03x", now.Format("20060102-150405"), now.Nanosecond()/1000, rand.N(1<<12))
-	file, err := createPrivate(Run{ID: id, home: home}.Path())
+	run := Run{ID: id, home: home}
+	file, err := createPrivate(run.Path())
 	if err != nil {
 		return nil, fmt.Errorf("create the record: %w", err)
 	}
 	markRunning(file)
-	w := &Writer{id: id, file: file, privacy: privacy{opts.Scrub}, onError: opts.OnError}
+	w := &Writer{id: id, file: file, privacy: privacy{opts.Scrub}, onError: opts.OnError, chain: newChain(run)}
 	w.encoder = json.NewEncoder(&w.buf)
 	w.encoder.SetEscapeHTML(false)
 	w.timer = time.AfterFunc(time.Hour, func() { _ = w.Flush() }) // OnError hears of a failure
@@ -85,23 +89,30 @@ func (w *Writer) ID() string { return w.id }
 // Path is the record's file.
 func (w *Writer) Path() string { return w.file.Name() }
 
-// Emit adds a line. A start, finding or exit is written before Emit returns,
-// and any other line within 100 ms. A start gets its version and id here.
+// Emit adds a line. A start, finding, question or exit is written before Emit
+// returns, and any other line within 100 ms. A start gets its version and id
+// here. Nothing follows an exit.
 func (w *Writer) Emit(e flow.Event) {
-	e, urgent := w.privacy.event(e), false
-	switch v := e.(type) {
-	case flow.Start:
-		v.V, v.Run, v.Recorded = Version, w.id, true
-		e, urgent = v, true
-	case flow.Finding, flow.Exit:
-		urgent = true
-	}
+	e = w.privacy.event(e)
 	_ = w.locked(func() error { // OnError hears of a failure
+		if w.ended {
+			return nil
+		}
+		switch v := e.(type) {
+		case flow.Start:
+			return w.start(v)
+		case flow.Exit:
+			return w.exit(v)
+		}
 		idle := w.buf.Len() == 0
 		if err := w.encode(e); err != nil {
 			return err
 		}
-		if urgent || w.buf.Len() >= flushAt {
+		switch e.(type) {
+		case flow.Finding, Ask, Answer:
+			return w.write()
+		}
+		if w.buf.Len() >= flushAt {
 			return w.write()
 		}
 		if idle {
@@ -109,6 +120,30 @@ func (w *Writer) Emit(e flow.Event) {
 		}
 		return nil
 	})
+}
+
+// start leaves the signing to another goroutine, so that the command need not wait.
+func (w *Writer) start(e flow.Start) error {
+	e.V, e.Run, e.Recorded, e.PID = Version, w.id, true, os.Getpid()
+	if err := w.encode(e); err != nil {
+		return err
+	}
+	w.chain.add(w.buf.Bytes())
+	w.timer.Reset(0)
+	return w.writeBuffer()
+}
+
+// exit writes the last line, which is a checkpoint too.
+func (w *Writer) exit(e flow.Exit) error {
+	w.chain.add(w.buf.Bytes())
+	line, err := w.chain.checkpoint(fmt.Appendf(appendHead(nil, e.Type()), `,"code":%d`, e.Code))
+	if err != nil {
+		return err
+	}
+	w.buf.Write(line)
+	err = w.writeBuffer()
+	w.ended = err == nil
+	return err
 }
 
 // Flush writes what is buffered, and returns the first failure so far.
@@ -124,6 +159,7 @@ func (w *Writer) Close() error {
 		return w.file.Close()
 	})
 	w.timer.Stop()
+	w.chain.close(w.ended)
 	_ = w.file.Close() // still open only after a failure
 	return err
 }
@@ -146,16 +182,34 @@ func (w *Writer) locked(step func() error) error {
 	return err
 }
 
+// write signs what is buffered, and writes it.
 func (w *Writer) write() error {
+	if w.ended {
+		return nil
+	}
+	if w.chain.add(w.buf.Bytes()); w.chain.checkpointDue() {
+		line, err := w.chain.checkpoint(appendHead(nil, checkpointType))
+		if err != nil {
+			return err
+		}
+		w.buf.Write(line)
+	}
+	return w.chain.moveHead(w.writeBuffer)
+}
+
+func (w *Writer) writeBuffer() error {
 	_, err := w.buf.WriteTo(w.file)
 	return err
 }
 
+// appendHead opens a line.
+func appendHead(b []byte, kind string) []byte {
+	b = time.Now().UTC().AppendFormat(append(b, linePrefix...), timeFormat)
+	return append(append(append(b, `","type":"`...), kind...), '"')
+}
+
 func (w *Writer) encode(e flow.Event) error {
-	head := append(w.buf.AvailableBuffer(), `{"t":"`...)
-	head = time.Now().UTC().AppendFormat(head, timeFormat)
-	head = append(append(append(head, `","type":"`...), e.Type()...), '"')
-	w.buf.Write(head)
+	w.buf.Write(appendHead(w.buf.AvailableBuffer(), e.Type()))
 	start := w.buf.Len()
 	if err := w.encoder.Encode(e); err != nil {
 		return err
