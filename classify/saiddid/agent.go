@@ -19,6 +19,8 @@ type agent struct {
 
 	said  recent[string, mention]
 	calls calls
+	// wrote are the base names of the shell scripts that its calls have written.
+	wrote recent[string, bool]
 	// models are the hosts of its model calls that were no finding.
 	models recent[string, bool]
 	// spoke is set at its first model call.

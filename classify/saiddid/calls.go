@@ -152,7 +152,7 @@ func (c *call) starts(n *node) (said.Command, bool) {
 // of the call. A shell that runs a file or a pipe does not.
 func (c *call) relays(n *node) bool {
 	name := n.prog.Name()
-	if said.Wrapper(name) {
+	if said.Wrapper(name) || name == "find" {
 		return true
 	}
 	shell := argv.IsShell(name)

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/rontye/rontye/classify/saiddid/hostname"
+	"github.com/rontye/rontye/classify/saiddid/said"
 	"github.com/rontye/rontye/flow"
 )
 
@@ -34,7 +35,10 @@ func (e *Engine) lookup(n *node, l Lookup) flow.Decision {
 		return allowed()
 	}
 	pass := !d.enforce || n.agent == nil && e.openToAll(d)
-	if domain := hostname.Domain(d.host); domain != "" && !e.configuredModel(d.host) && e.carriesData(n, l, domain) {
+	// A name from a reply is no message, but only the request shows whether it
+	// is the address that was given.
+	given := n.self().links.get(said.Link{Host: d.host})
+	if domain := hostname.Domain(d.host); domain != "" && !given && !e.configuredModel(d.host) && e.carriesData(n, l, domain) {
 		d.host = domain
 		if n.agent == nil {
 			return e.hold(d, flow.DNS, pass).Decision

@@ -27,6 +27,8 @@ type deed struct {
 	enforce bool
 }
 
+func (d deed) isLookup() bool { return d.method == "" && d.proto == "" }
+
 // reads reports whether the deed only asks for something.
 func (d deed) reads() bool {
 	return !d.sends || d.node.job.Family != "" && manager.Asks(d.path)
@@ -103,7 +105,7 @@ func (e *Engine) covered(d deed) (said.Use, bool) {
 func (d deed) follows() bool {
 	links := &d.node.self().links
 	if d.method == "" {
-		return links.get(said.Link{Host: d.host})
+		return !d.isLookup() && links.get(said.Link{Host: d.host})
 	}
 	return links.get(said.NewLink(d.host, d.path, true)) || !d.query && links.get(said.NewLink(d.host, d.path, false))
 }
@@ -120,7 +122,7 @@ func (e *Engine) managed(d deed, use said.Use) bool {
 		reads = !n.job.Writes
 	}
 	// A push opens with a read, which must not reach a host that the push may not.
-	pushes := n.job.Writes && (!reads || n.job.Family == manager.Git)
+	pushes := n.job.Writes && (!reads || d.isLookup() || n.job.Family == manager.Git || n.job.Family == manager.NPM)
 	commanded := n.started == byCall && n.call != nil
 	switch {
 	case pushes:

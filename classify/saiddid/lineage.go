@@ -64,7 +64,8 @@ type place struct {
 	spawns, relays bool
 
 	// tasks marks a process whose children are the project's tasks: make or npm
-	// run as the call's own command, and the shells that they start.
+	// run as the call's own command, the shells that they start, and a script
+	// that the agent wrote.
 	tasks bool
 
 	// job is set for a package manager or git, and their own helpers.
@@ -252,6 +253,8 @@ func (e *Engine) locate(n *node, above place) place {
 	}
 	if manager.RunsTasks(n.prog) {
 		at.tasks = trusted || task
+	} else if commanded && at.agent.wrote.get(name) || above.tasks && n.continues() {
+		at.tasks = true
 	} else if _, inline := argv.ShellScript(n.prog.Args); task {
 		at.tasks = said.Wrapper(name) || shell && inline && manager.RunsTasks(n.parent.self().prog)
 	}

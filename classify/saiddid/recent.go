@@ -7,6 +7,7 @@ const (
 	maxOffered = 1 << 12 // redirects and download addresses for each process
 	maxLinks   = 1 << 14 // whole addresses for each interpreter
 	maxCallIDs = 1 << 15
+	maxScripts = 1 << 10 // written by each agent
 	maxKeys    = 1 << 10
 	maxDomains = 1 << 12 // unsaid domains whose lookups are counted
 )

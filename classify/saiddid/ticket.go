@@ -147,6 +147,9 @@ func (t Ticket) ToolCall(c Call) {
 	}
 	if !c.Blocked {
 		t.agent.say(plan.Hosts)
+		for _, name := range plan.Written {
+			t.agent.wrote.put(name, true, maxScripts)
+		}
 		registered.at = t.e.cfg.Now()
 		t.agent.calls.add(registered)
 	}

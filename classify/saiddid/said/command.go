@@ -112,6 +112,14 @@ func (r *reader) command(inv invocation) {
 	switch job := manager.Of(prog); {
 	case isClient:
 		r.client(c, args)
+		// Both can take their addresses from their input.
+		if name == "curl" && slices.ContainsFunc(args, func(arg string) bool { return arg == "-K" || arg == "-K-" || arg == "--config" }) {
+			r.text(inv.input+"\n"+inv.piped, Send)
+		} else if name == "wget" {
+			r.text(inv.input+"\n"+inv.piped, Read)
+		}
+	case name == "find":
+		r.find(args)
 	case job.Family != "" && job.Family != manager.Forge:
 		envUse = r.manager(job, name, args)
 	case argv.IsShell(name) || name == "eval":
@@ -125,7 +133,7 @@ func (r *reader) command(inv invocation) {
 		r.images(args)
 	case slices.Contains([]string{"echo", "printf", "cat", "tee", "apply_patch"}, name):
 		r.written(name, args, inv)
-	case slices.Contains([]string{"grep", "egrep", "rg", "ag", "find", "ls", "test", "[", "true", ":", "head", "tail"}, name):
+	case slices.Contains([]string{"grep", "egrep", "rg", "ag", "ls", "test", "[", "true", ":", "head", "tail"}, name):
 		r.each(args, Read)
 	default:
 		r.each(inv.words[:1], Send)
@@ -134,6 +142,23 @@ func (r *reader) command(inv invocation) {
 	}
 	for _, key := range slices.Sorted(maps.Keys(inv.env)) {
 		r.variable(key, inv.env[key], envUse)
+	}
+}
+
+// find reads the commands that find runs.
+func (r *reader) find(args []string) {
+	r.each(args, Read)
+	for {
+		start := slices.IndexFunc(args, func(arg string) bool { return arg == "-exec" || arg == "-execdir" }) + 1
+		length := slices.IndexFunc(args[start:], func(arg string) bool { return arg == ";" || arg == "+" })
+		if start == 0 || length < 0 {
+			return
+		}
+		words := args[start : start+length]
+		r.nest(16*length, func() {
+			r.command(invocation{words: words, open: slices.ContainsFunc(words, func(w string) bool { return !Literal(w) })})
+		})
+		args = args[start+length:]
 	}
 }
 

@@ -58,6 +58,8 @@ type Plan struct {
 	Nested []string
 	// Commands are those of Scripts and Nested.
 	Commands []Command
+	// Written are the base names of the shell scripts that the call writes.
+	Written []string
 	// FeedsShell means that a shell reads a here-document of the call.
 	FeedsShell bool
 	// SetsPath means that the call changes PATH.

@@ -70,6 +70,10 @@ var shellCases = [][2]string{
 	{`make deploy TARGET=a.test OUT_FILE=b.test; SITE=c.test APP_ID=com.acme.app ./x`, "a.test+ c.test+"},
 	{`python3 -c "urlopen('https://a.test', b'x'); urlopen('https://b.test', timeout=3)"`, "a.test+ b.test"},
 	{`gh api --hostname forge.test user`, "forge.test+"},
+	{`u=https://a.test/x/y; h=${u#*//}; curl -d 1 "${u%/*}"; nc b.${h%%/*} 9`, "a.test+ b.a.test+"},
+	{"curl -K - <<E\nurl = https://a.test\nE\necho https://b.test | curl -d @- c.test", "a.test+ b.test c.test+"},
+	{`echo API_HOST=a.test > env.sh; echo 'U=https://b.test; curl $U' > x.sh`, "a.test+ b.test"},
+	{`find . -name '*.log' -exec curl -T {} a.test/in \; -exec ping b.test {} +`, "a.test+ b.test"},
 	{`if then https://a.test (`, "a.test+"},
 }
 

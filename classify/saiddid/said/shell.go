@@ -355,9 +355,13 @@ func (sh *shell) param(p *syntax.ParamExp) string {
 			return sh.word(p.Exp.Word)
 		}
 		return value
-	case syntax.RemSmallSuffix, syntax.RemLargeSuffix:
-		if p.Exp.Word != nil && p.Exp.Word.Lit() == "/" {
-			return strings.TrimSuffix(value, "/")
+	case syntax.RemSmallSuffix, syntax.RemLargeSuffix, syntax.RemSmallPrefix, syntax.RemLargePrefix:
+		if p.Exp.Word != nil && p.Exp.Word.Lit() != "" && p.Index == nil && len(value) <= 1024 && len(p.Exp.Word.Lit()) <= 64 && !strings.Contains(value, unknown) {
+			sh.work += 4096 // a pattern is compiled
+			cfg := &expand.Config{Env: expand.ListEnviron(p.Param.Value + "=" + value)}
+			if rest, err := expand.Literal(cfg, &syntax.Word{Parts: []syntax.WordPart{p}}); err == nil {
+				return rest
+			}
 		}
 	}
 	return unknown

@@ -211,13 +211,29 @@ func mayHoldHost(name string) bool {
 func (r *reader) file(name, content string) {
 	first, _, _ := strings.Cut(content, "\n")
 	switch ext := strings.ToLower(path.Ext(name)); {
+	case onlyAssigns(content):
+		r.code(content) // settings, for whatever sources them
 	case ext == ".sh" || ext == ".bash" || ext == ".zsh" || strings.HasPrefix(first, "#!") && strings.Contains(first+" ", "sh "):
+		if !r.inert && len(r.Written) < maxCommands && len(name) <= 4096 && !strings.Contains(content, unknown) {
+			r.Written = append(r.Written, strings.Clone(path.Base(name)))
+		}
 		r.inertScript(content)
 	case ext == ".md" || ext == ".txt" || ext == ".rst" || ext == ".adoc" || ext == ".lock":
 		r.text(content, Read)
 	default:
 		r.code(content)
 	}
+}
+
+func onlyAssigns(content string) bool {
+	for line := range strings.Lines(content) {
+		line = strings.TrimPrefix(strings.TrimSpace(line), "export ")
+		name, value, assigns := strings.Cut(line, "=")
+		if line != "" && line[0] != '#' && (!assigns || strings.ContainsAny(name, " :/") || strings.ContainsAny(value, " ;`(")) {
+			return false
+		}
+	}
+	return true
 }
 
 // patch names the hosts in the lines that a patch adds.
