@@ -38,6 +38,8 @@ func newRootCommand() *cobra.Command {
 		newDemoCommand(),
 		newLogCommand(),
 		newRunsCommand(),
+		newAllowCommand(),
+		newLearnCommand(),
 		newExplainCommand(),
 		newTrustCommand(),
 		newInitCommand(),

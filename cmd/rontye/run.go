@@ -20,6 +20,7 @@ const exitFinding exitCode = 3
 
 type runFlags struct {
 	*policyFlags
+	ask                                                askFlags
 	enforceSaid, dryRun, noHooks, failOnFinding, quiet bool
 	judge                                              string
 	publish                                            []string
@@ -43,6 +44,7 @@ func newRunCommand() *cobra.Command {
 	f.BoolVar(&r.noHooks, "no-hooks", false, "do not tell agents why a locked file is refused")
 	f.BoolVar(&r.failOnFinding, "fail-on-finding", false, "exit 3 if the command succeeds and there was a finding")
 	f.BoolVarP(&r.quiet, "quiet", "q", false, "print no notices and no summary")
+	r.ask.add(cmd)
 	cmd.RunE = r.run
 	return cmd
 }
@@ -52,7 +54,7 @@ func (r *runFlags) run(cmd *cobra.Command, args []string) error {
 		return withHint(errors.New("there is no command to run"), "usage: "+cmd.UseLine())
 	}
 	o := run.Options{
-		Args: args, Env: os.Environ(), NoHooks: r.noHooks, Summary: cmd.ErrOrStderr(),
+		Args: args, Env: os.Environ(), NoHooks: r.noHooks, Ask: r.ask.patience(), Summary: cmd.ErrOrStderr(),
 		Config: func() (*config.Config, error) { return r.config(cmd) },
 		Notice: func(text string) { notice(cmd.ErrOrStderr(), "%s", text) },
 	}

@@ -49,6 +49,7 @@ type Guard struct {
 	nested    attached[flow.Process, *scope]
 	narrowed  atomic.Bool
 	narrowing sync.Mutex
+	steer     steering
 
 	// relays holds the ticket of each flow that is relayed unread.
 	relays   attached[gateway.Flow, saiddid.Ticket]
@@ -70,7 +71,7 @@ func New(opts Options) *Guard {
 		opts.Start = agents.Take(opts.Env)
 	}
 	cfg := opts.Start.SaidDid()
-	cfg.Sink, cfg.Enforce, cfg.Hostname = opts.Sink, opts.Config.EnforceSaid, hostname
+	cfg.Sink, cfg.Hostname = opts.Sink, hostname // each question says whether to enforce
 	cfg.Expect = policy.NewHostSet(opts.Config.Expect...).Contains
 	g.engine = saiddid.New(cfg)
 	return g
@@ -98,12 +99,12 @@ func (g *Guard) Flow(f *gateway.Flow) flow.Decision {
 	if d := g.screenName(f.Process, f.Host); !d.Allow {
 		return d
 	}
-	return g.decide(f.Process, f.Target())
+	return g.provisional(f.Process, f.Target())
 }
 
 // Address implements [gateway.Guard].
 func (g *Guard) Address(p *flow.Process, name string, addr netip.AddrPort) flow.Decision {
-	d := g.outer.policy.Address(name, addr)
+	d := g.outerAddress(name, addr)
 	for _, s := range g.inner(p) {
 		d = narrow(d, s.policy.Address(name, addr))
 	}
@@ -112,11 +113,14 @@ func (g *Guard) Address(p *flow.Process, name string, addr netip.AddrPort) flow.
 
 // Relay implements [gateway.Guard].
 func (g *Guard) Relay(f *gateway.Flow) flow.Decision {
-	d := g.decide(f.Process, f.Target())
-	t := g.engine.Connect(saiddid.Conn{
+	d := g.settle(f, f.Target())
+	c := saiddid.Conn{
 		Process: f.Process, Host: f.Host, Port: f.Port, Proto: f.Proto,
 		Passthrough: d.Passthrough && f.Proto == flow.TLS, Listed: d.Listed, Denied: !d.Allow,
-		Enforce: g.nestedEnforce(f.Process),
+	}
+	t := g.judgeSaid(f, f.Target(), !d.Allow, func(enforce bool) saiddid.Ticket {
+		c.Enforce = enforce
+		return g.engine.Connect(c)
 	})
 	g.relays.set(f, t)
 	return narrow(d, t.Decision)
@@ -128,11 +132,13 @@ func (g *Guard) Report(outcome gateway.Outcome) {
 	case gateway.Finished:
 		g.finished(o.Exchange)
 	case gateway.Looked:
-		g.lookups.note(o)
+		g.lookups.note(g.deferLookup(o))
 	case gateway.Opened:
-		g.opened(o)
+		if !g.withholds(&o) {
+			g.opened(o)
+		}
 	case gateway.Closed:
-		if o.BytesUp > 0 {
+		if g.closed(o.Flow); o.BytesUp > 0 {
 			t, _ := g.relays.get(o.Flow)
 			t.Done(o.BytesUp)
 		}
@@ -162,6 +168,7 @@ func (g *Guard) opened(o gateway.Opened) {
 		g.engine.Connect(saiddid.Conn{
 			Process: f.Process, Host: f.Host, Port: f.Port, Proto: f.Proto,
 			Empty: true, Listed: g.decide(f.Process, f.Target()).Listed, Denied: !d.Allow,
+			Enforce: g.enforcesSaid(f.Process, f.Host),
 		})
 	}
 }

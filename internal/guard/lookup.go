@@ -27,7 +27,7 @@ func (g *Guard) Lookup(p *flow.Process, t flow.Target, queryType uint16) (flow.D
 	}
 	d := g.decide(p, t)
 	said := g.engine.Lookup(saiddid.Lookup{
-		Process: p, Host: t.Host, Type: queryType, Listed: d.Listed, Denied: !d.Allow, Enforce: g.nestedEnforce(p),
+		Process: p, Host: t.Host, Type: queryType, Listed: d.Listed, Denied: !d.Allow, Enforce: g.enforcesSaid(p, t.Host),
 	})
 	if d.Allow && !said.Allow {
 		d.Rule, d.Hint = said.Rule, said.Hint
@@ -38,7 +38,7 @@ func (g *Guard) Lookup(p *flow.Process, t flow.Target, queryType uint16) (flow.D
 func (g *Guard) emitLookup(l gateway.Looked) {
 	d := l.Decision
 	g.sink.Emit(flow.Lookup{
-		Host: l.Host, Allowed: d.Allow && d.Rule != saiddid.Rule, Rule: d.Rule, Hint: d.Hint, Who: g.Who(l.Process),
+		Host: l.Host, Allowed: d.Allow && d.Rule != saiddid.Rule && d.Rule != ruleAsk, Rule: d.Rule, Hint: d.Hint, Who: g.Who(l.Process),
 	})
 }
 

@@ -30,7 +30,7 @@ type stage struct {
 // before anything leaves: only the body tells a model call from an upload to a
 // path like one's.
 func (g *Guard) Request(x *gateway.Exchange) (flow.Decision, gateway.Stage) {
-	d := g.decide(x.Flow.Process, x.Target)
+	d := g.settle(x.Flow, x.Target)
 	if !d.Allow {
 		return d, nil
 	}
@@ -72,12 +72,14 @@ func (s *stage) ask(denied bool) {
 	q := saiddid.Request{
 		Process: x.Flow.Process, Host: x.Target.Host, Port: x.Target.Port, Method: x.Target.Method, Path: x.Target.Path,
 		Body: sends(r), Query: len(r.RequestURI) > len(x.Target.Path)+1, Listed: s.listed, Denied: denied,
-		Enforce: s.g.nestedEnforce(x.Flow.Process),
 	}
 	if s.model != nil && !s.model.endpoint.Side {
 		q.Model, q.Keys, q.UserAgent = true, s.modelKeys(), r.UserAgent()
 	}
-	s.asked, s.ticket = true, s.g.engine.Request(q)
+	s.asked, s.ticket = true, s.g.judgeSaid(x.Flow, x.Target, denied, func(enforce bool) saiddid.Ticket {
+		q.Enforce = enforce
+		return s.g.engine.Request(q)
+	})
 }
 
 // declared reports whether the exchange is no finding.

@@ -177,6 +177,7 @@ func Size(n int64) string {
 	return fmt.Sprintf("%.1f%ciB", v, "KMGTPE"[unit])
 }
 
-func count(n int, noun string) string {
+// Count spells a number of things.
+func Count(n int, noun string) string {
 	return strconv.Itoa(n) + " " + noun + when(n != 1, "s")
 }

@@ -144,12 +144,12 @@ func (f *folder) drain(show func(label, sentence string)) {
 		switch {
 		case p.repeats > 0:
 			label, sentence := Describe(p.first)
-			show(label, count(p.repeats, "more time")+": "+sentence)
+			show(label, Count(p.repeats, "more time")+": "+sentence)
 		case p.requests > 0:
-			show("request", fmt.Sprintf("%s: %s%s, %s up, %s down", Escape(p.host), count(p.requests, "more request"),
+			show("request", fmt.Sprintf("%s: %s%s, %s up, %s down", Escape(p.host), Count(p.requests, "more request"),
 				when(p.failed > 0, fmt.Sprintf(" (%d with an error status)", p.failed)), Size(p.up), Size(p.down)))
 		case p.connections > 0:
-			show("connect", Escape(p.host)+": "+count(p.connections, "more connection"))
+			show("connect", Escape(p.host)+": "+Count(p.connections, "more connection"))
 		}
 		p.totals, p.isDue = totals{}, false
 	}

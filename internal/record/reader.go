@@ -89,7 +89,7 @@ func decode[E flow.Event](l Line) flow.Event {
 type DamagedError struct{ First, Count int }
 
 func (e *DamagedError) Error() string {
-	return fmt.Sprintf("the record has %s, the first at line %d", count(e.Count, "damaged line"), e.First)
+	return fmt.Sprintf("the record has %s, the first at line %d", Count(e.Count, "damaged line"), e.First)
 }
 
 // Cursor is a place in a record. The zero value is its start.

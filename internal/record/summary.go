@@ -130,7 +130,7 @@ func (s *Summary) Print(out io.Writer, run string) error {
 		if part.total == 0 {
 			continue
 		}
-		counts = append(counts, count(part.total, part.noun))
+		counts = append(counts, Count(part.total, part.noun))
 		rest := part.total
 		for _, r := range part.rows {
 			label, sentence := Describe(privacy{s.Scrub}.event(r.first))
@@ -138,7 +138,7 @@ func (s *Summary) Print(out io.Writer, run string) error {
 			rest -= r.times
 		}
 		if rest > 0 {
-			fmt.Fprintf(&body, "  and %s\n", count(rest, "more "+part.noun))
+			fmt.Fprintf(&body, "  and %s\n", Count(rest, "more "+part.noun))
 		}
 	}
 	if len(counts) == 0 {

@@ -110,11 +110,11 @@ func verify(in io.Reader, k key, run string, head []byte, running bool) (Verific
 	}
 	switch {
 	case ended:
-		return found(Intact, "%s, signed from start to exit", count(lines, "line"))
+		return found(Intact, "%s, signed from start to exit", Count(lines, "line"))
 	case lines < headLines:
-		return found(Cut, "the run wrote %s, and %d are left", count(headLines, "line"), lines)
+		return found(Cut, "the run wrote %s, and %d are left", Count(headLines, "line"), lines)
 	case running:
-		return found(Running, "%d of %s so far are signed and intact", proven, count(lines, "line"))
+		return found(Running, "%d of %s so far are signed and intact", proven, Count(lines, "line"))
 	case headLines < 0 && proven == 0:
 		return found(Cut, "it has no signature: its end was removed, or the run died as it started")
 	case headLines < 0:
@@ -122,16 +122,16 @@ func verify(in io.Reader, k key, run string, head []byte, running bool) (Verific
 	case proven < lines || torn:
 		return found(Unproven, "the run crashed; lines 1 to %d are intact, but what follows is unsigned", proven)
 	}
-	return found(Crashed, "the run ended without an exit line, and all that it wrote is intact: %s", count(lines, "line"))
+	return found(Crashed, "the run ended without an exit line, and all that it wrote is intact: %s", Count(lines, "line"))
 }
 
 // change says how the lines before a checkpoint differ from what it signed.
 func change(lines int, checkpoint []byte) string {
 	switch n := lines - int(gjson.GetBytes(checkpoint, "lines").Int()); {
 	case n < 0:
-		return count(-n, "line") + " removed"
+		return Count(-n, "line") + " removed"
 	case n > 0:
-		return count(n, "line") + " added"
+		return Count(n, "line") + " added"
 	}
 	return "it was edited"
 }

@@ -2,10 +2,7 @@ package run
 
 import (
 	"context"
-	"crypto/rand"
-	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -15,6 +12,7 @@ import (
 	"github.com/rontye/rontye/classify/secrets"
 	"github.com/rontye/rontye/internal/config"
 	"github.com/rontye/rontye/internal/judge"
+	"github.com/rontye/rontye/internal/keyfile"
 	"github.com/rontye/rontye/internal/seal"
 	"github.com/rontye/rontye/internal/standin"
 )
@@ -37,30 +35,7 @@ func newVault(cfg *config.Config, host environ) (*secrets.Vault, *standin.Run, e
 // vaultKey is the same in every run, so that a resumed conversation finds the
 // tokens that its signed thinking and its prompt cache hold.
 func vaultKey(home string) ([]byte, error) {
-	path := filepath.Join(home, "mask.key")
-	if key, err := os.ReadFile(path); !errors.Is(err, fs.ErrNotExist) {
-		return key, err
-	}
-	if err := os.MkdirAll(home, 0o700); err != nil {
-		return nil, err
-	}
-	f, err := os.CreateTemp(home, "mask.key.*")
-	if err != nil {
-		return nil, err
-	}
-	defer os.Remove(f.Name())
-	key := []byte(rand.Text())
-	_, err = f.Write(key)
-	if err := errors.Join(err, f.Close()); err != nil {
-		return nil, err
-	}
-	// Of runs that start together, the first to link wins.
-	if err := os.Link(f.Name(), path); errors.Is(err, fs.ErrExist) {
-		return os.ReadFile(path)
-	} else if err != nil { // a file system without links
-		return key, os.Rename(f.Name(), path)
-	}
-	return key, nil
+	return keyfile.Load(filepath.Join(home, "mask.key"))
 }
 
 // judgeConfig refuses a run whose judge is to enforce and cannot give verdicts.

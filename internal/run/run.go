@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/rontye/rontye/gateway"
 	"github.com/rontye/rontye/internal/agents"
@@ -21,6 +22,8 @@ type Options struct {
 	// Config loads the settings. It is called while the seal is being made.
 	Config  func() (*config.Config, error)
 	NoHooks bool
+	// Ask, if set, is how long what would be denied waits for a person.
+	Ask time.Duration
 	// Notice tells the user something, before the command starts or after it ends.
 	Notice func(text string)
 	// Summary takes the findings and denials at the end.

@@ -132,6 +132,7 @@ func (r *run) run() (Result, error) {
 	defer watchLogins(standIns)()
 	verdicts := judge.New(r.judge, sink)
 	r.guard = guard.New(guard.Options{Config: r.cfg, Env: AgentEnv(r.cfg, host.get), Sink: sink, Vault: vault, Judge: verdicts})
+	unsteer := r.steer(writer.ID(), r.cfg, r.guard, sink, vault.Scrub)
 	r.files = r.plan.Enforce(files.Options{
 		Sink: sink, Witness: r.guard, StandIns: standIns, Keep: filepath.Join(r.cfg.Home, "kept", writer.ID()), Notice: r.later,
 	})
@@ -153,6 +154,7 @@ func (r *run) run() (Result, error) {
 	r.tree.Broker.Serve(r.fail)
 	code, ran := r.tree.Run()
 
+	unsteer()
 	r.files.Close()
 	err = errors.Join(r.tree.Capture.Close(), gw.Close())
 	verdicts.Close(judgeDrain)
