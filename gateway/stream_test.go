@@ -87,7 +87,9 @@ func TestPostThatTheOriginTurnsAway(t *testing.T) {
 						turnAway(conn, c.refuse)
 						return
 					}
-					new(http2.Server).ServeConn(conn, &http2.ServeConnOpts{Handler: http.HandlerFunc(echoBody)})
+					origin := &http.Server{Protocols: onlyH2(), Handler: http.HandlerFunc(echoBody)}
+					_ = origin.Serve(&single{conn: conn})
+					<-t.Context().Done()
 				})
 				got := fetch(r.transport(h2c), post("http://a.test/", sent))
 				equal(t, got.body == body, c.resent)

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/rontye/rontye/flow"
 	"github.com/rontye/rontye/internal/config"
@@ -64,24 +65,28 @@ func (r *rules) Read(by landlock.Caller, f landlock.File) ([]byte, error) {
 	}), nil
 }
 
-// clientViews returns what a program needs, the first time that one of its kind starts.
-func (r *rules) clientViews(p *flow.Process) (views []landlock.View) {
-	first := func(kind string) bool {
-		_, shown := r.shown.LoadOrStore(kind, true)
-		return !shown
+// serveClient shows what a program needs, the first time that one of its kind
+// starts. Others that start meanwhile wait for that.
+func (r *rules) serveClient(p *flow.Process) {
+	show := func(kind string, views func() []landlock.View) {
+		once, _ := r.shown.LoadOrStore(kind, new(sync.Once))
+		once.(*sync.Once).Do(func() {
+			if err := r.run.tree.Broker.Show(views()); err != nil {
+				r.run.later(err.Error())
+			}
+		})
 	}
-	if p.Name() == "ssh" && first("ssh") {
-		return sshViews()
-	}
-	if isHeadlessShell(p) && first("nss") {
-		return r.nssViews()
+	switch {
+	case p.Name() == "ssh":
+		show("ssh", sshViews)
+	case isHeadlessShell(p):
+		show("nss", r.nssViews)
 	}
 	for _, dir := range policyFolders(p.Name()) {
-		if first(dir) {
-			views = append(views, landlock.View{Path: config.ResolveLinks(dir + "/policies/managed/rontye.json"), Content: r.trust.ChromiumPolicy()})
-		}
+		show(dir, func() []landlock.View {
+			return []landlock.View{{Path: config.ResolveLinks(dir + "/policies/managed/rontye.json"), Content: r.trust.ChromiumPolicy()}}
+		})
 	}
-	return views
 }
 
 // policyFolders are where a browser of this name may look for managed policies.

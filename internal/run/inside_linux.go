@@ -82,7 +82,7 @@ type rules struct {
 	*files.Enforcer
 	run   *run
 	trust tls.Trust
-	shown sync.Map // of the kinds of clientViews
+	shown sync.Map // a *sync.Once for each kind of client
 	nss   atomic.Pointer[nssPlace]
 	mu    sync.Mutex
 	hooks []hook.File
@@ -90,7 +90,8 @@ type rules struct {
 
 func (r *rules) Exec(p *flow.Process, seen func(string) []byte) []landlock.View {
 	r.run.browse(p)
-	views := append(r.Enforcer.Exec(p, seen), r.clientViews(p)...)
+	r.serveClient(p)
+	views := r.Enforcer.Exec(p, seen)
 	if a := agents.Recognize(p); a != nil {
 		r.mu.Lock()
 		defer r.mu.Unlock()

@@ -78,8 +78,8 @@ func TestUpstreamFailures(t *testing.T) {
 	n.Origin("forged.test").HTTPS(443, testnet.Text("forged"), func(c *tls.Config) { c.Certificates = []tls.Certificate{testnet.SelfSigned("forged.test")} })
 	out := n.Sealed(sh(`for url in https://unknown.test http://closed.test https://closed.test https://forged.test; do
 		curl -s -w '%{http_code}:%{exitcode} ' $url || :; done`)).Run().OK()
-	// An unknown name is curl's error 6, and a reset connection 56.
-	contains(t, out, "000:6 000:56 000:56 000:56")
+	// An unknown name is curl's error 6, and a reset connection 55 or 56.
+	contains(t, strings.ReplaceAll(out, ":55", ":56"), "000:6 000:56 000:56 000:56")
 	recorded(t, n, func(r flow.Request) bool { return r.Host == "closed.test" && r.Error == "connection refused" })
 	recorded(t, n, func(r flow.Request) bool { return r.Host == "forged.test" && strings.Contains(r.Error, "certificate") })
 }
