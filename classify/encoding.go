@@ -3,9 +3,6 @@ package classify
 import (
 	"bufio"
 	"bytes"
-	"compress/flate"
-	"compress/gzip"
-	"compress/zlib"
 	"errors"
 	"io"
 	"net/http"
@@ -13,6 +10,9 @@ import (
 	"strings"
 
 	"github.com/andybalholm/brotli"
+	"github.com/klauspost/compress/flate"
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/zlib"
 	"github.com/klauspost/compress/zstd"
 )
 
@@ -60,6 +60,17 @@ func Decode(h http.Header, body []byte) ([]byte, error) {
 	return body, nil
 }
 
+// Decoder returns what undoes the content encoding that h names, or nil if there
+// is none or it is unknown. The reader fails with its source's error or an
+// [Unreadable].
+func Decoder(h http.Header) func(io.Reader) io.Reader {
+	names, _ := codings(h)
+	if names == nil {
+		return nil
+	}
+	return func(r io.Reader) io.Reader { return decoding(names, r) }
+}
+
 func decoding(names []string, r io.Reader) io.Reader {
 	for _, name := range slices.Backward(names) {
 		r = &decoder{name: name, src: source{r: r}}
@@ -104,6 +115,8 @@ func (d *decoder) Read(p []byte) (n int, err error) {
 		return n, err
 	case d.src.err != nil:
 		return n, d.src.err
+	case errors.Is(err, zstd.ErrWindowSizeExceeded) || errors.Is(err, zstd.ErrDecoderSizeExceeded):
+		return n, ErrTooLarge
 	}
 	return n, ErrCompression
 }

@@ -17,9 +17,8 @@ type Edit = jsontree.Edit
 // encrypted content and base64 media are not offered. The text is valid only
 // during the call. After an error the request must not be sent.
 func (r *Request) Rewrite(find func(text []byte) []Edit) error {
-	w := rewriter{find: find}
-	w.walk(r.root, false)
-	return r.apply(w.edits)
+	var none *Cleared
+	return none.Rewrite(r, find)
 }
 
 func (r *Request) apply(edits []Edit) error {
@@ -36,10 +35,11 @@ func (r *Request) apply(edits []Edit) error {
 }
 
 type rewriter struct {
-	find  func([]byte) []Edit
-	edits []Edit
-	buf   []byte
-	inner jsontree.Tree
+	find    func([]byte) []Edit
+	cleared *Cleared
+	edits   []Edit
+	buf     []byte
+	inner   jsontree.Tree
 }
 
 // walk visits v. In a tool's own data, keys are content too, and no name
@@ -47,7 +47,7 @@ type rewriter struct {
 func (w *rewriter) walk(v value, toolData bool) {
 	switch {
 	case v.IsString():
-		w.within(v, w.find(v.Decode(&w.buf)))
+		w.cleared.unless(v.Raw(), asText, func() bool { return w.within(v, w.find(v.Decode(&w.buf))) })
 	case v.IsArray():
 		for _, item := range v.Items() {
 			w.walk(item, toolData)
@@ -78,7 +78,7 @@ func (w *rewriter) member(parent, key, v value) {
 		}
 	case "arguments", "output":
 		if v.IsString() {
-			w.nested(v)
+			w.cleared.unless(v.Raw(), asNested, func() bool { return w.nested(v) })
 		} else {
 			w.walk(v, v.IsObject() && key.Is("arguments"))
 		}
@@ -91,26 +91,26 @@ func (w *rewriter) member(parent, key, v value) {
 
 // nested looks inside a string that holds JSON, where a secret with a line
 // break is spelled with escapes, so that it gets the same token as elsewhere.
-func (w *rewriter) nested(v value) {
+func (w *rewriter) nested(v value) (edited bool) {
 	text := v.Decode(&w.buf)
 	if len(text) > 0 && text[0] == '{' {
 		if root, err := w.inner.Parse(text); err == nil {
 			inner := rewriter{find: w.find}
 			inner.walk(root, true)
 			if len(inner.edits) > 0 {
-				w.within(v, inner.edits)
-				return
+				return w.within(v, inner.edits)
 			}
 		}
 	}
 	// Some secrets are known only by the key that stands beside them.
-	w.within(v, w.find(text))
+	return w.within(v, w.find(text))
 }
 
-func (w *rewriter) within(v value, edits []Edit) {
+func (w *rewriter) within(v value, edits []Edit) (edited bool) {
 	if len(edits) > 0 {
 		w.edits = append(w.edits, v.Within(edits)...)
 	}
+	return len(edits) > 0
 }
 
 func signedThinking(v value) bool {

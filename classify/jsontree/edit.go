@@ -2,12 +2,8 @@ package jsontree
 
 import (
 	"cmp"
-	"encoding/binary"
-	"math/bits"
 	"slices"
-	"strconv"
 	"strings"
-	"unicode/utf16"
 	"unicode/utf8"
 )
 
@@ -130,74 +126,4 @@ func Escape(s string) string {
 		}
 	}
 	return string(out)
-}
-
-// unescape decodes raw into buf, which it may replace. Source code has an
-// escape every few bytes, too close for IndexByte to pay, so it goes by words.
-func unescape(buf, raw []byte) []byte {
-	const ones, word = 0x0101010101010101, 8
-	// Only a broken escape grows, by half.
-	size := len(raw) + len(raw)/2 + word
-	out := slices.Grow(buf[:0], size)[:size]
-	n := 0
-	for i := 0; i < len(raw); {
-		if i+word < len(raw) {
-			w := binary.LittleEndian.Uint64(raw[i:])
-			binary.LittleEndian.PutUint64(out[n:], w)
-			w ^= ones * '\\'
-			found := (w - ones) &^ w & (ones << 7)
-			if found == 0 {
-				i, n = i+word, n+word
-				continue
-			}
-			plain := bits.TrailingZeros64(found) / 8
-			i, n = i+plain, n+plain
-			if c := short[raw[i+1]]; c != 0 {
-				out[n] = c
-				i, n = i+2, n+1
-				continue
-			}
-		} else if raw[i] != '\\' {
-			out[n] = raw[i]
-			i, n = i+1, n+1
-			continue
-		}
-		r, width := escaped(raw[i:])
-		i, n = i+width, n+utf8.EncodeRune(out[n:], r)
-	}
-	return out[:n]
-}
-
-// short maps the letter of a two-byte escape to what it stands for.
-var short = [256]byte{'n': '\n', 't': '\t', 'r': '\r', 'b': '\b', 'f': '\f', '"': '"', '\\': '\\', '/': '/'}
-
-// escaped decodes the escape at the start of raw.
-func escaped(raw []byte) (r rune, width int) {
-	if len(raw) < 2 {
-		return utf8.RuneError, 1
-	}
-	if c := short[raw[1]]; c != 0 {
-		return rune(c), 2
-	}
-	switch r = codeUnit(raw); {
-	case r < 0:
-		return utf8.RuneError, 2
-	case !utf16.IsSurrogate(r):
-		return r, 6
-	}
-	if r = utf16.DecodeRune(r, codeUnit(raw[6:])); r == utf8.RuneError {
-		return r, 6
-	}
-	return r, 12
-}
-
-func codeUnit(raw []byte) rune {
-	if len(raw) < 6 || raw[0] != '\\' || raw[1] != 'u' {
-		return -1
-	}
-	n, err := strconv.ParseUint(string(raw[2:6]), 16, 16)
-	if err != nil {
-		return -1
-	}
-	return rune(n)
 }

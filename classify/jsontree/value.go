@@ -156,6 +156,17 @@ func (v Value) Items() iter.Seq2[int, Value] {
 	}
 }
 
+// Strings yields every string and key within the value, in order.
+func (v Value) Strings() iter.Seq[Value] {
+	return func(yield func(Value) bool) {
+		for i := v.i; v.t != nil && i < v.t.nodes[v.i].next; i++ {
+			if s := (Value{v.t, i}); s.IsString() && !yield(s) {
+				return
+			}
+		}
+	}
+}
+
 // At is an array's element.
 func (v Value) At(n int) Value {
 	for i, item := range v.Items() {

@@ -4,17 +4,11 @@ import (
 	"bytes"
 	"errors"
 	"io"
-	"net/http"
-	"strings"
 
-	"github.com/andybalholm/brotli"
-	"github.com/klauspost/compress/gzip"
-	"github.com/klauspost/compress/zlib"
-	"github.com/klauspost/compress/zstd"
+	"github.com/rontye/rontye/classify"
 )
 
 const (
-	maxWindow = 32 << 20
 	// maxBacklog bounds compressed bytes that have yielded nothing to search.
 	maxBacklog = 8 << 20
 	// Past freeOutput, a body may expand maxRatio times: more than gzip can.
@@ -23,43 +17,6 @@ const (
 
 // ErrOpaque ends a compressed body that cannot be searched within the limits.
 var ErrOpaque = errors.New("the compressed body cannot be searched for secrets within the limits")
-
-type opener func(io.Reader) (io.Reader, error)
-
-// decompressor returns nil unless h names one content encoding that is known.
-func decompressor(h http.Header) opener {
-	switch strings.ToLower(strings.TrimSpace(h.Get("Content-Encoding"))) {
-	case "gzip", "x-gzip":
-		return func(r io.Reader) (io.Reader, error) { return gzip.NewReader(r) }
-	case "deflate":
-		return func(r io.Reader) (io.Reader, error) { return zlib.NewReader(r) }
-	case "br":
-		return func(r io.Reader) (io.Reader, error) { return brotli.NewReader(r), nil }
-	case "zstd":
-		return func(r io.Reader) (io.Reader, error) {
-			return zstd.NewReader(r, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxWindow))
-		}
-	}
-	return nil
-}
-
-// lazyReader opens at its first Read, so that a head does not wait for a body.
-type lazyReader struct {
-	open func() (io.Reader, error)
-	r    io.Reader
-	err  error
-}
-
-func (l *lazyReader) Read(p []byte) (int, error) {
-	if l.open != nil {
-		l.r, l.err = l.open()
-		l.open = nil
-	}
-	if l.err != nil {
-		return 0, l.err
-	}
-	return l.r.Read(p)
-}
 
 // backlog keeps what a decoder has read.
 type backlog struct {
@@ -97,9 +54,9 @@ type inflater struct {
 // step says that input up to in had been read when output reached out.
 type step struct{ in, out int64 }
 
-func newInflater(src io.Reader, open opener, s sieve) *inflater {
+func newInflater(src io.Reader, decode func(io.Reader) io.Reader, s sieve) *inflater {
 	f := &inflater{sieve: s, in: backlog{src: src}}
-	f.decoder = &lazyReader{open: func() (io.Reader, error) { return open(&f.in) }}
+	f.decoder = decode(&f.in)
 	return f
 }
 
@@ -129,7 +86,7 @@ func (f *inflater) advance() {
 	switch {
 	case leak != nil:
 		f.decoder, f.in.err = nil, leak
-	case f.out > freeOutput+maxRatio*f.in.total || errors.Is(err, zstd.ErrWindowSizeExceeded):
+	case f.out > freeOutput+maxRatio*f.in.total || errors.Is(err, classify.ErrTooLarge):
 		f.decoder, f.in.err = nil, ErrOpaque
 	case err != nil:
 		// What does not decode, such as one part of a larger upload, has still

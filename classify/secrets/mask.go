@@ -28,7 +28,7 @@ func (v *Vault) Mask(r *classify.Request) error {
 	// A secret that one string gives away may stand bare in another.
 	for range 2 {
 		f := finder{vault: v, index: v.current()}
-		if err := r.Rewrite(f.find); err != nil {
+		if err := f.index.cleared.Rewrite(r, f.find); err != nil {
 			return err
 		}
 		if f.full {

@@ -18,24 +18,20 @@ type readCloser struct {
 	io.Closer
 }
 
+type failed struct{ err error }
+
+func (f failed) Read([]byte) (int, error) { return 0, f.err }
+
 // Hide puts the stand-ins back where a response echoes what was swapped in.
 // Compressed text comes out decoded. It does nothing if nothing was swapped.
 func (s Swapped) Hide(r *http.Response) {
-	e := &echo{src: r.Body}
+	e := &echo{src: r.Body, pairs: s.echoes()}
 	resized := false
-	for secret, standIn := range s.back {
-		if !Strong(secret) {
-			continue // replacing a common word would corrupt the reply
-		}
+	for _, pair := range e.pairs {
+		resized = resized || len(pair[0]) != len(pair[1])
 		for _, values := range r.Header {
 			for i := range values {
-				values[i] = strings.ReplaceAll(values[i], secret, standIn)
-			}
-		}
-		for _, spelled := range []string{secret, url.QueryEscape(secret), strings.ReplaceAll(jsontree.Escape(secret), "/", `\/`)} {
-			if !slices.ContainsFunc(e.pairs, func(p [2][]byte) bool { return string(p[0]) == spelled }) {
-				e.pairs = append(e.pairs, [2][]byte{[]byte(spelled), []byte(standIn)})
-				resized = resized || len(spelled) != len(standIn)
+				values[i] = strings.ReplaceAll(values[i], string(pair[0]), string(pair[1]))
 			}
 		}
 	}
@@ -44,9 +40,8 @@ func (s Swapped) Hide(r *http.Response) {
 	}
 	kind := r.Header.Get("Content-Type")
 	text := kind == "" || strings.HasPrefix(kind, "text/") || strings.Contains(kind, "json") || strings.Contains(kind, "xml") || kind == "message/http"
-	if open := decompressor(r.Header); open != nil && text && r.StatusCode != http.StatusPartialContent {
-		body := r.Body
-		e.src, resized = &lazyReader{open: func() (io.Reader, error) { return open(body) }}, true
+	if decode := classify.Decoder(r.Header); decode != nil && text && r.StatusCode != http.StatusPartialContent {
+		e.src, resized = decode(r.Body), true
 		r.Header.Del("Content-Encoding")
 	}
 	if resized {
@@ -56,6 +51,36 @@ func (s Swapped) Hide(r *http.Response) {
 	// A binary stream may pause on any byte, and its client may be waiting for it.
 	e.prompt = !text && r.ContentLength < 0
 	r.Body = readCloser{e, r.Body}
+}
+
+// Hider returns Hide for whole messages.
+func (s Swapped) Hider() func(message []byte) []byte {
+	pairs := s.echoes()
+	return func(message []byte) []byte { return replaceAll(message, pairs) }
+}
+
+// echoes pairs each spelling of a swapped value with its stand-in.
+func (s Swapped) echoes() (pairs [][2][]byte) {
+	for secret, standIn := range s.back {
+		if !Strong(secret) {
+			continue // replacing a common word would corrupt the reply
+		}
+		for _, spelled := range []string{secret, url.QueryEscape(secret), strings.ReplaceAll(jsontree.Escape(secret), "/", `\/`)} {
+			if !slices.ContainsFunc(pairs, func(p [2][]byte) bool { return string(p[0]) == spelled }) {
+				pairs = append(pairs, [2][]byte{[]byte(spelled), []byte(standIn)})
+			}
+		}
+	}
+	return pairs
+}
+
+func replaceAll(data []byte, pairs [][2][]byte) []byte {
+	for _, pair := range pairs {
+		if bytes.Contains(data, pair[0]) {
+			data = bytes.ReplaceAll(data, pair[0], pair[1])
+		}
+	}
+	return data
 }
 
 // echo replaces text in a stream.
@@ -81,12 +106,8 @@ func (e *echo) Read(p []byte) (int, error) {
 			e.buf = append(append(e.buf[:0], e.held...), data...)
 			data = e.buf
 		}
+		data = replaceAll(data, e.pairs)
 		hold := 0
-		for _, pair := range e.pairs {
-			if bytes.Contains(data, pair[0]) {
-				data = bytes.ReplaceAll(data, pair[0], pair[1])
-			}
-		}
 		for _, pair := range e.pairs {
 			hold = max(hold, overlap(data, pair[0]))
 		}
@@ -117,28 +138,28 @@ func overlap(data, text []byte) int {
 
 // Learn adds the tokens that a response issues, as in OAuth, before the client
 // has them. It reads the body only of a small reply from a path that speaks of
-// tokens or logins, and leaves it as it was.
-func (v *Vault) Learn(t flow.Target, r *http.Response) {
+// tokens or logins, and leaves it as it was. It returns the tokens.
+func (v *Vault) Learn(t flow.Target, r *http.Response) (tokens []string) {
 	const limit = 64 << 10
 	// A GET of unknown length may be a watch that never ends.
 	if r.StatusCode/100 != 2 || r.ContentLength > limit || r.Body == nil || r.ContentLength < 0 && t.Method != http.MethodPost {
-		return
+		return nil
 	}
 	kind, path := r.Header.Get("Content-Type"), strings.ToLower(t.Path)
 	form := strings.HasPrefix(kind, "application/x-www-form-urlencoded")
 	if !form && !strings.HasPrefix(kind, "application/json") ||
 		!slices.ContainsFunc([]string{"token", "auth", "login", "signin"}, func(w string) bool { return strings.Contains(path, w) }) {
-		return
+		return nil
 	}
 	body, err := io.ReadAll(io.LimitReader(r.Body, limit))
 	var rest io.Reader = r.Body
 	if err != nil {
-		rest = &lazyReader{open: func() (io.Reader, error) { return nil, err }}
+		rest = failed{err}
 	}
 	r.Body = readCloser{io.MultiReader(bytes.NewReader(body), rest), r.Body}
 	plain, undecoded := classify.Decode(r.Header, body)
 	if undecoded != nil {
-		return
+		return nil
 	}
 	var field func(string) string
 	if form {
@@ -151,6 +172,8 @@ func (v *Vault) Learn(t flow.Target, r *http.Response) {
 	for _, name := range []string{"access_token", "refresh_token", "id_token", "accessToken", "refreshToken", "token"} {
 		if token := field(name); len(token) >= 2*minLength && Strong(token) {
 			v.learn([]byte(token), "a token that a server issued", issued, oneHost(t.Host))
+			tokens = append(tokens, token)
 		}
 	}
+	return tokens
 }

@@ -28,6 +28,7 @@ type sieve struct {
 // a secret, and how many characters of a secret the rest may be.
 func (s *sieve) sift() (cleared, matched int, leak *Leak) {
 	m, w := s.matcher, &s.view
+	w.mapped = true
 	if leak = s.upload.search(m, w, s.buf, "body", s.push); leak != nil {
 		return 0, 0, leak
 	}

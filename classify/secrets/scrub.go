@@ -29,7 +29,7 @@ func (v *Vault) Scrub(s string) string {
 		}
 	}
 	if strings.ContainsAny(s, `%\`) {
-		var w view
+		w := view{mapped: true}
 		w.read(text)
 		for start, n := range ix.encoded().all(w.text) {
 			cut(w.source(start), w.source(start+len(n.text)))

@@ -1,6 +1,7 @@
 package secrets
 
 import (
+	"bytes"
 	"encoding/base32"
 	"encoding/base64"
 	"encoding/binary"
@@ -75,17 +76,30 @@ func isWord(c byte) bool  { return isAlnum(c) || c == '_' || c == '-' }
 // view is a text with its percent and JSON escapes undone, and without line
 // breaks.
 type view struct {
-	text  []byte
-	marks []mark // one after each escape
-	used  int    // of the source; the rest may be the start of an escape
+	text []byte
+	// mapped asks for marks, one after each escape.
+	mapped bool
+	marks  []mark
+	used   int // of the source; the rest may be the start of an escape
 }
 
 type mark struct{ text, source int32 }
 
 func (w *view) read(src []byte) {
-	out, marks := slices.Grow(w.text[:0], len(src)+8)[:len(src)+8], w.marks[:0]
+	out, marks := slices.Grow(w.text[:0], len(src)+jsontree.Slack)[:len(src)+jsontree.Slack], w.marks[:0]
 	i, n := 0, 0
-	for i < len(src) {
+	// JSON has no bare line breaks, and few readers need marks.
+	quick := !w.mapped && bytes.IndexByte(src, '\n') < 0 && bytes.IndexByte(src, '\r') < 0
+	for percent := -1; i < len(src); {
+		if quick {
+			if percent < i {
+				if percent = bytes.IndexByte(src[i:], '%') + i; percent < i {
+					percent = len(src)
+				}
+			}
+			read, written := jsontree.CopyShort(out[n:], src[i:], percent-i, &joined)
+			i, n = i+read, n+written
+		}
 		run := copyPlain(out[n:], src[i:])
 		if i, n = i+run, n+run; i == len(src) {
 			break
@@ -102,12 +116,15 @@ func (w *view) read(src []byte) {
 			out[n] = byte(r)
 			n++
 		}
-		if i += width; width > 1 || r < ' ' {
+		if i += width; w.mapped && (width > 1 || r < ' ') {
 			marks = append(marks, mark{int32(n), int32(i)})
 		}
 	}
 	w.text, w.marks, w.used = out[:n], marks, i
 }
+
+// joined are the two-byte escapes as a view reads them.
+var joined = jsontree.Escapes{'n': jsontree.Dropped, 'r': jsontree.Dropped, 't': '\t', '"': '"', '\\': '\\', '/': '/'}
 
 // copyPlain copies up to the first byte that may start an escape, a word at a
 // time. dst has eight bytes to spare.

@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"math/rand/v2"
 	"net/http"
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,6 +17,11 @@ type standIn struct {
 	hosts             map[string]Hosts // by source, so that a file's new content replaces its old
 }
 
+func (in *standIn) from(source string) bool {
+	_, ok := in.hosts[source]
+	return ok
+}
+
 func unpadded(s string) string { return strings.TrimRight(s, "=") }
 
 // StandIn adds a secret and returns what the run holds in its place: text of
@@ -26,10 +32,14 @@ func (v *Vault) StandIn(s Secret) string { return v.StandInSized(s, len(s.Value)
 // StandInSized is StandIn for a value that its file spells in size bytes.
 func (v *Vault) StandInSized(s Secret, size int) string {
 	v.mu.Lock()
-	v.add(s, false)
+	if !v.full(s) {
+		v.add(s, false)
+	}
 	v.mu.Unlock()
 	return v.Decoy(s, size)
 }
+
+func (v *Vault) full(s Secret) bool { return s.Source != "" && v.imitated >= MaxFiled }
 
 // Decoy is StandInSized for a value that may be no secret at all, such as the
 // name of a bucket. The value is not added.
@@ -43,6 +53,10 @@ func (v *Vault) Decoy(s Secret, size int) string {
 		return in.text // the run has copied it to another file
 	}
 	is := issuerOf(s.Value)
+	// Clients tell kinds of key by a short prefix, as droid does by "fk-".
+	if n := span([]byte(s.Value), 0, isLower); is.prefix == "" && s.Source == "" && n >= 2 && n <= 4 && strings.IndexAny(s.Value, "-_") == n {
+		is.prefix = s.Value[:n+1]
+	}
 	// Short stand-ins can collide, and the shortest can all be taken.
 	for try := 0; ; try++ {
 		text := imitate(s.Value, is.prefix, size, v.derive("stand-in "+strconv.Itoa(try), s.Name+"\x00"+s.Value))
@@ -52,6 +66,12 @@ func (v *Vault) Decoy(s Secret, size int) string {
 				continue
 			}
 			return text
+		}
+		if in == nil || !in.from(s.Source) {
+			if v.full(s) {
+				return text
+			}
+			v.imitated++
 		}
 		if in == nil {
 			in = &standIn{text, s.Name, s.Value, map[string]Hosts{}}
@@ -99,7 +119,9 @@ type Swapped struct {
 	// Stray names the secrets whose stand-ins the request carries to a host
 	// that is not theirs. They stay stand-ins.
 	Stray []string
-	back  map[string]string // what was put in, to what it replaced
+	// Queried names those that it carries to their own host, but in its query.
+	Queried []string
+	back    map[string]string // what was put in, to what it replaced
 }
 
 // Swap puts real values in place of stand-ins, in the authentication headers
@@ -127,6 +149,52 @@ func (v *Vault) Swap(t flow.Target, h http.Header) Swapped {
 		}
 	}
 	return s
+}
+
+// SwapRequest is Swap, and notes the stand-ins in the query too. Servers log
+// queries, so none is swapped there. If google is set, one in the parameter
+// "key" moves to the header that Google's APIs take in its place.
+func (v *Vault) SwapRequest(t flow.Target, r *http.Request, google bool) Swapped {
+	path, query, _ := strings.Cut(r.RequestURI, "?")
+	if query == "" {
+		return v.Swap(t, r.Header)
+	}
+	v.load()
+	var stray, queried []string
+	v.mu.RLock()
+	pairs := slices.DeleteFunc(strings.Split(query, "&"), func(pair string) bool {
+		name, value, _ := strings.Cut(pair, "=")
+		value, _ = url.QueryUnescape(value)
+		switch in := v.standIns[unpadded(value)]; {
+		case in == nil || len(in.text) < minLength:
+		case !in.ownedBy(t):
+			stray = append(stray, in.name)
+		case google && name == "key":
+			r.Header.Set("X-Goog-Api-Key", in.text)
+			return true
+		default:
+			queried = append(queried, in.name)
+		}
+		return false
+	})
+	v.mu.RUnlock()
+	if rest := strings.Join(pairs, "&"); rest != query {
+		r.RequestURI = strings.TrimSuffix(path+"?"+rest, "?")
+	}
+	s := v.Swap(t, r.Header)
+	s.Stray, s.Queried = append(s.Stray, stray...), queried
+	return s
+}
+
+// Hint says what to do about a stand-in that stayed one, if any did.
+func (s Swapped) Hint(host string) string {
+	switch {
+	case len(s.Stray) > 0:
+		return BindHint(s.Stray[0], host)
+	case len(s.Queried) > 0:
+		return "send " + s.Queried[0] + " in an authentication header, not in the query"
+	}
+	return ""
 }
 
 // basic reads the credentials of the Basic scheme; plain is empty for others.

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/rontye/rontye/classify"
 	"github.com/rontye/rontye/flow"
 )
 
@@ -72,7 +73,7 @@ func (u Upload) first(m *matcher, text []byte, where string, push bool) *Leak {
 func (u Upload) search(m *matcher, w *view, text []byte, where string, push bool) *Leak {
 	w.read(text)
 	l := u.first(m, text, where, push)
-	if l == nil && len(w.marks) > 0 {
+	if l == nil && len(w.text) < len(text) {
 		l = u.first(m, w.text, where, push)
 	}
 	return l
@@ -131,6 +132,27 @@ func (u Upload) Message(data []byte) *Leak {
 	return u.search(m, new(view), data, "message", false)
 }
 
+// Request checks a model request's body. What no host would be refused is
+// remembered, so a conversation's history is searched once.
+func (u Upload) Request(r *classify.Request) (leak *Leak) {
+	ix, w := u.vault.current(), new(view)
+	m, nobody := ix.encoded(), Upload{vault: u.vault}
+	switch {
+	case len(m.needles) == 0:
+		return nil
+	case ix.quoted:
+		return u.search(m, w, r.JSON(), "body", false)
+	}
+	ix.cleared.Search(r, func(json []byte) bool {
+		found := nobody.search(m, w, json, "body", false) != nil
+		if found && leak == nil {
+			leak = u.search(m, w, json, "body", false)
+		}
+		return found
+	})
+	return leak
+}
+
 // Scan replaces the request's body by one that gives the same bytes, but fails
 // with a *[Leak] before the first byte of a secret. It looks inside gzip, zstd,
 // deflate and br, and at the trailer. Memory does not grow with the body.
@@ -146,8 +168,8 @@ func (u Upload) Scan(r *http.Request) {
 	raw := &scanner{sieve: sieve{upload: u, matcher: m, push: push}, src: r.Body, live: r.ContentLength < 0}
 	raw.atEnd = func() *Leak { return u.header(m, new(view), nil, r.Trailer) }
 	var body io.Reader = raw
-	if open := decompressor(r.Header); open != nil {
-		body = newInflater(raw, open, sieve{upload: u, matcher: m, push: push})
+	if decode := classify.Decoder(r.Header); decode != nil {
+		body = newInflater(raw, decode, sieve{upload: u, matcher: m, push: push})
 	}
 	r.Body = readCloser{body, r.Body}
 }

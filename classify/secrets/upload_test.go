@@ -22,6 +22,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/rontye/rontye/classify/jsontree"
+	"github.com/rontye/rontye/classify"
 	"github.com/rontye/rontye/flow"
 )
 
@@ -154,9 +155,9 @@ func TestCompressed(t *testing.T) {
 			}
 		}
 		out, leak, _ := send(v, at("other.test"), encoding, compress(encoding, slices.Concat(filler, []byte(secret), filler)), 5000)
-		r, err := decompressor(http.Header{"Content-Encoding": {encoding}})(bytes.NewReader(out))
-		if leak == nil || err != nil {
-			t.Fatalf("%s: %v, %v", encoding, leak, err)
+		r := classify.Decoder(http.Header{"Content-Encoding": {encoding}})(bytes.NewReader(out))
+		if leak == nil {
+			t.Fatalf("%s: no leak", encoding)
 		}
 		if got, _ := io.ReadAll(r); len(got) == 0 || len(got) > len(filler) {
 			t.Errorf("%s: %d bytes went, and the secret starts at %d", encoding, len(got), len(filler))

@@ -20,11 +20,17 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/rontye/rontye/classify"
 	"github.com/rontye/rontye/flow"
 )
 
 // MaxLearnt bounds the secrets that are taken from a run's traffic.
 const MaxLearnt = 16384
+
+// MaxFiled bounds the values that are taken from files, and apart from them the
+// stand-ins, since the run can write such files. Past it a stand-in still hides
+// its value, but is not swapped.
+const MaxFiled = 16384
 
 // Hosts are the destinations that own a secret. Port 0 asks about any port.
 type Hosts interface {
@@ -78,8 +84,9 @@ type Vault struct {
 	entries  map[string]*entry   // by value
 	tokens   map[string]*entry   // by mask token
 	standIns map[string]*standIn // by text, less padding
-	learnt   int
-	index    atomic.Pointer[index] // nil after a change
+	// The counts of what the run can have added.
+	learnt, filed, imitated int
+	index                   atomic.Pointer[index] // nil after a change
 }
 
 // New returns an empty vault. Mask tokens and stand-ins derive from key, so a
@@ -123,7 +130,12 @@ func (v *Vault) load() {
 func (v *Vault) Add(s Secret) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	v.add(s, s.Source == "")
+	if before := len(v.entries); s.Source == "" {
+		v.add(s, true)
+	} else if v.filed < MaxFiled {
+		v.add(s, false)
+		v.filed += len(v.entries) - before
+	}
 }
 
 func (v *Vault) add(s Secret, widen bool) {
@@ -193,6 +205,15 @@ func (v *Vault) learn(value []byte, name string, r rank, hosts Hosts) *entry {
 	return v.put(string(value), name, r, hosts, false)
 }
 
+// Owns reports whether value is a secret of which t is an own host.
+func (v *Vault) Owns(t flow.Target, value string) bool {
+	v.load()
+	v.mu.RLock()
+	defer v.mu.RUnlock()
+	e := v.entries[value]
+	return e != nil && e.ownedBy(t)
+}
+
 func (e *entry) ownedBy(t flow.Target) bool {
 	return slices.ContainsFunc(e.hosts, func(h Hosts) bool { return h.Contains(t.Host, t.Port) })
 }
@@ -208,6 +229,9 @@ type index struct {
 	plain   func() *matcher // values, and stand-ins with no entry
 	encoded func() *matcher // values in every encoding
 	labels  func() *matcher // those, as host names can spell them
+	cleared *classify.Cleared
+	// quoted means that a value holds a quote, and so may span JSON's strings.
+	quoted bool
 }
 
 func (v *Vault) current() *index {
@@ -230,6 +254,8 @@ func (v *Vault) current() *index {
 		plain:   sync.OnceValue(func() *matcher { return newMatcher(slices.Concat(values, standIns)) }),
 		encoded: sync.OnceValue(func() *matcher { return newMatcher(respell(values, encodings)) }),
 		labels:  sync.OnceValue(func() *matcher { return newMatcher(respell(values, labelEncodings)) }),
+		cleared: classify.NewCleared(),
+		quoted:  slices.ContainsFunc(values, func(n needle) bool { return strings.Contains(n.text, `"`) }),
 	}
 	v.index.Store(ix)
 	return ix

@@ -67,18 +67,21 @@ func Take(env Env) *Snapshot {
 	return s
 }
 
+// Getenv reads the environment of the start.
+func (s *Snapshot) Getenv(name string) string { return s.env.Getenv(name) }
+
 func (s *Snapshot) read(path string) []byte {
 	data, seen := s.files[path]
 	if !seen {
-		data = readRegular(path)
+		data = ReadFile(path)
 		s.files[path] = data
 	}
 	return data
 }
 
-// readRegular returns a file's text, or nil. A project can hold a FIFO or a link
+// ReadFile returns a file's text, or nil. A project can hold a FIFO or a link
 // to a device under any name, and neither may stall the start.
-func readRegular(path string) []byte {
+func ReadFile(path string) []byte {
 	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || info.Size() > maxFile {
 		return nil
 	}
@@ -146,13 +149,15 @@ func distinct(list []string) []string {
 	return slices.Compact(list)
 }
 
-// document returns a file of any format as JSON.
-func document(data []byte, format Format) gjson.Result {
+func document(data []byte, format Format) gjson.Result { return gjson.ParseBytes(format.ToJSON(data)) }
+
+// ToJSON returns a file of this format as plain JSON, or nil if it is malformed.
+func (f Format) ToJSON(data []byte) []byte {
 	if len(data) == 0 {
-		return gjson.Result{}
+		return nil
 	}
 	var err error
-	switch format {
+	switch f {
 	case JSON:
 		data = pretty.Spec(data)
 	case YAML:
@@ -164,9 +169,9 @@ func document(data []byte, format Format) gjson.Result {
 		}
 	}
 	if err != nil {
-		return gjson.Result{}
+		return nil
 	}
-	return gjson.ParseBytes(data)
+	return data
 }
 
 // values returns the strings at the dotted keys, with variables filled in.
@@ -194,22 +199,22 @@ func (s *Snapshot) values(doc gjson.Result, keys []string) []string {
 		}
 		for _, v := range level {
 			if v.Type == gjson.String {
-				found = append(found, s.expand(v.Str))
+				found = append(found, s.env.Expand(v.Str))
 			}
 		}
 	}
 	return found
 }
 
-// expand fills in ${NAME}, ${NAME:-default} and opencode's {env:NAME}.
-func (s *Snapshot) expand(value string) string {
+// Expand fills in ${NAME}, ${NAME:-default} and opencode's {env:NAME}.
+func (e Env) Expand(value string) string {
 	value = strings.ReplaceAll(strings.ReplaceAll(value, "${env:", "${"), "{env:", "${")
 	if !strings.Contains(value, "${") && !strings.HasPrefix(value, "$") {
 		return value
 	}
 	return os.Expand(value, func(ref string) string {
 		name, fallback, _ := strings.Cut(ref, ":-")
-		if v := s.env.Getenv(name); v != "" {
+		if v := e.Getenv(name); v != "" {
 			return v
 		}
 		return fallback
@@ -220,7 +225,7 @@ func (s *Snapshot) expand(value string) string {
 func (s *Snapshot) logins(data []byte) []string {
 	if gjson.ValidBytes(data) {
 		var keys []string
-		for _, field := range []string{"accessToken", "access_token", "access", "key", "apiKey", "api_key", "agent_key", "OPENAI_API_KEY"} {
+		for _, field := range []string{"accessToken", "access_token", "access", "key", "apiKey", "api_key", "agent_key", "OPENAI_API_KEY", "refreshToken", "refresh_token", "refresh"} {
 			keys = append(keys, field, "*."+field, "*.*."+field)
 		}
 		return s.values(gjson.ParseBytes(data), keys)

@@ -163,7 +163,7 @@ func (s *Snapshot) registries() (all, npm []string) {
 	for _, p := range npmrcs() {
 		for _, e := range entries(s.files[p.Resolve(s.env)]) {
 			if e.key == "registry" {
-				npm = append(npm, s.expand(e.value))
+				npm = append(npm, s.env.Expand(e.value))
 			} else if strings.HasPrefix(e.key, "//") { // a login, which names the default registry too
 				all = append(all, hostname.Of(e.key[2:]))
 			}

@@ -2,12 +2,33 @@ package agents
 
 import (
 	"slices"
+	"strings"
 	"sync"
 )
 
 var table = sync.OnceValue(func() []*Agent {
-	return []*Agent{claudeCode(), codex(), droid(), opencode(), pi(), qwenCode(), geminiCLI(), hermes(), cursor()}
+	all := []*Agent{claudeCode(), codex(), droid(), opencode(), pi(), qwenCode(), geminiCLI(), hermes(), cursor()}
+	for _, a := range all {
+		a.guardEndpoints()
+	}
+	return all
 })
+
+// guardEndpoints treats the user's base URLs like code. The next run sends real
+// keys to them, so this one must not choose them.
+func (a *Agent) guardEndpoints() {
+	for _, s := range a.Settings {
+		if len(s.Models) == 0 || s.Path.Base == Project {
+			continue
+		}
+		i := slices.IndexFunc(a.Code, func(c Code) bool { return c.Path == s.Path })
+		if i < 0 {
+			a.Code = append(a.Code, keyed(s.Format, s.Models, s.Path)...)
+		} else if keys := a.Code[i].Keys; len(keys) > 0 && !slices.Contains(keys, strings.Split(s.Models[0], ".")[0]) {
+			a.Code[i].Keys = slices.Concat(keys, s.Models)
+		}
+	}
+}
 
 // All returns every agent. The entries are shared: do not change them.
 func All() []*Agent { return table() }

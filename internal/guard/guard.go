@@ -39,7 +39,7 @@ type Options struct {
 
 // Guard implements [gateway.Guard]. It is safe for concurrent use.
 type Guard struct {
-	sink   flow.Sink
+	sink   *modelFirst
 	engine *saiddid.Engine
 	vault  *secrets.Vault
 	mask   bool
@@ -57,11 +57,15 @@ type Guard struct {
 	refusals classify.Refusals
 	// spellings counts the encoded secrets that were made known, to be masked.
 	spellings atomic.Int64
+
+	start *agents.Snapshot
+	// renewed holds the fingerprints of logins that replaced those of the start.
+	renewed sync.Map
 }
 
 // New returns the guard of one run. Given Start, it does no I/O.
 func New(opts Options) *Guard {
-	g := &Guard{sink: opts.Sink, vault: opts.Vault, mask: opts.Config.Mask, judge: opts.Judge, outer: newScope(opts.Config)}
+	g := &Guard{sink: &modelFirst{sink: opts.Sink}, vault: opts.Vault, mask: opts.Config.Mask, judge: opts.Judge, outer: newScope(opts.Config)}
 	if g.vault == nil {
 		g.vault = secrets.New(nil)
 	}
@@ -70,8 +74,9 @@ func New(opts Options) *Guard {
 	if opts.Start == nil {
 		opts.Start = agents.Take(opts.Env)
 	}
+	g.start = opts.Start
 	cfg := opts.Start.SaidDid()
-	cfg.Sink, cfg.Hostname = opts.Sink, hostname // each question says whether to enforce
+	cfg.Sink, cfg.Hostname = g.sink, hostname // each question says whether to enforce
 	cfg.Expect = policy.NewHostSet(opts.Config.Expect...).Contains
 	g.engine = saiddid.New(cfg)
 	return g
@@ -91,6 +96,7 @@ func (g *Guard) Listened(port uint16) { g.engine.Listened(port) }
 func (g *Guard) End() {
 	g.lookups.flush()
 	g.engine.End()
+	g.sink.flush()
 }
 
 // Flow implements [gateway.Guard]. Said vs did waits for Request or Relay,

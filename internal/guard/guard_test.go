@@ -1,6 +1,7 @@
 package guard
 
 import (
+	"bytes"
 	"encoding/base64"
 	"encoding/hex"
 	"encoding/json"
@@ -10,6 +11,8 @@ import (
 	"net/url"
 	"os"
 	"regexp"
+	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -17,6 +20,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/rontye/rontye/classify"
+	"github.com/rontye/rontye/classify/jsontree"
 	"github.com/rontye/rontye/classify/secrets"
 	"github.com/rontye/rontye/flow"
 	"github.com/rontye/rontye/gateway"
@@ -218,18 +222,42 @@ func BenchmarkRequest(b *testing.B) {
 	}
 }
 
+// A cold request has no string in common with an earlier one. A warm one adds a
+// turn to the history.
 func BenchmarkModelRequest400KiB(b *testing.B) {
-	g, _ := newGuard(b, config.Config{Mask: true})
-	g.vault.StandIn(secrets.Secret{Name: "KEY", Value: "q7Vx2Lm9Rt4Zk8Wb3Nc6Hd1F"})
-	source, err := os.ReadFile("model.go")
-	if err != nil {
-		b.Fatal(err)
+	var source []byte
+	for _, name := range []string{"model.go", "request.go", "secret.go", "guard.go", "../../docs/secrets.md"} {
+		text, err := os.ReadFile(name)
+		if err != nil {
+			b.Fatal(err)
+		}
+		source = append(source, text...)
 	}
-	turn, _ := json.Marshal(map[string]string{"role": "user", "content": string(source)})
-	body := `{"model":"m","input":[` + strings.Repeat(string(turn)+",", 400<<10/len(turn)) + string(turn) + `]}`
-	p := &flow.Process{PID: 1, Exe: "/bin/agent"}
-	b.ReportAllocs()
-	for b.Loop() {
-		exchange(g, p, httptest.NewRequest(http.MethodPost, "https://model.test/v1/responses", strings.NewReader(body)))
+	body := []byte(`{"model":"m","input":[`)
+	var serials []int
+	for text := range slices.Chunk(bytes.Repeat(source, 30), 4000) {
+		if len(body) < 400<<10 {
+			body = append(body, `{"role":"user","content":"`...)
+			serials = append(serials, len(body))
+			body = fmt.Appendf(body, `%016d%s"},`, len(serials), jsontree.Escape(string(text)))
+		}
+	}
+	body = append(body[:len(body)-1], "]}"...)
+	for name, changing := range map[string][]int{"cold": serials, "warm": serials[len(serials)-1:]} {
+		b.Run(name, func(b *testing.B) {
+			g, _ := newGuard(b, config.Config{Mask: true})
+			g.vault.StandIn(secrets.Secret{Name: "KEY", Value: "q7Vx2Lm9Rt4Zk8Wb3Nc6Hd1F"})
+			p, serial := &flow.Process{PID: 1, Exe: "/bin/agent"}, int64(1e15)
+			b.ReportAllocs()
+			for b.Loop() {
+				for _, at := range changing {
+					serial++
+					strconv.AppendInt(body[at:at], serial, 10)
+				}
+				if !exchange(g, p, httptest.NewRequest(http.MethodPost, "https://model.test/v1/responses", bytes.NewReader(body))) {
+					b.Fatal("refused")
+				}
+			}
+		})
 	}
 }

@@ -2,9 +2,6 @@ package guard
 
 import (
 	"bytes"
-	"errors"
-	"io"
-	"net/http"
 	"sort"
 
 	"github.com/rontye/rontye/classify"
@@ -36,7 +33,7 @@ func (s *stage) maskRequest(r *classify.Request, judged bool) (*classify.Request
 	case !s.g.mask:
 	case r.Signed && !bytes.Equal(r.JSON(), masked.JSON()):
 		err = s.refuseSecret("the body holds a secret that cannot be masked under its AWS signature",
-			"use a Bedrock API key, or set mask = false under [secrets]")
+			"start the run with that AWS key in its environment, use a Bedrock API key, or set mask = false under [secrets]")
 	case !clean: // in a part that cannot be edited
 		err = s.search(masked)
 	}
@@ -44,19 +41,10 @@ func (s *stage) maskRequest(r *classify.Request, judged bool) (*classify.Request
 }
 
 func (s *stage) search(r *classify.Request) error {
-	if leak := leakIn(s.upload(), r); leak != nil {
+	if leak := s.upload().Request(r); leak != nil {
 		return s.leaked(leak)
 	}
 	return nil
-}
-
-// leakIn searches a request piece by piece, which spares a copy of it.
-func leakIn(up secrets.Upload, r *classify.Request) *secrets.Leak {
-	scanned := &http.Request{Body: io.NopCloser(bytes.NewReader(r.JSON()))}
-	up.Scan(scanned)
-	_, err := io.Copy(io.Discard, scanned.Body)
-	leak, _ := errors.AsType[*secrets.Leak](err)
-	return leak
 }
 
 // maskAll masks the secrets in r, in base64 and other encodings too: refusing
@@ -65,7 +53,7 @@ func leakIn(up secrets.Upload, r *classify.Request) *secrets.Leak {
 func (g *Guard) maskAll(r *classify.Request) (clean bool, err error) {
 	nobody := g.vault.To(flow.Target{}, nil)
 	holds := func(text []byte) bool { return nobody.Message(text) != nil }
-	if err := g.vault.Mask(r); err != nil || leakIn(nobody, r) == nil {
+	if err := g.vault.Mask(r); err != nil || nobody.Request(r) == nil {
 		return true, err
 	}
 	found := map[string]bool{}

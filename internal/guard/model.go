@@ -12,10 +12,14 @@ import (
 	"github.com/rontye/rontye/flow"
 	"github.com/rontye/rontye/gateway"
 	"github.com/rontye/rontye/internal/judge"
+	"github.com/rontye/rontye/internal/sigv4"
 )
 
-// ruleJudge refuses what an enforcing judge blocks, or gives no verdict on.
-const ruleJudge = "judge"
+const (
+	// ruleJudge refuses what an enforcing judge blocks, or gives no verdict on.
+	ruleJudge = "judge"
+	ruleTools = "tools.deny"
+)
 
 // modelCall is the state of an exchange that is a model call.
 type modelCall struct {
@@ -98,11 +102,14 @@ func (s *stage) refusal(rule, hint, why string) *gateway.Refusal {
 	if s.model == nil {
 		return &gateway.Refusal{Rule: rule, Hint: hint, Body: []byte(why + "\n")}
 	}
+	// Over a WebSocket the status is in the event, where Codex retries any but 400.
+	body := `{"type":"error","status":400,"error":{"type":"invalid_request_error","message":` + jsontree.Quote(why) + "}}"
+	if s.model.endpoint.Protocol == classify.CursorConnect {
+		body = `{"code":"permission_denied","message":` + jsontree.Quote(why) + "}"
+	}
 	return &gateway.Refusal{
-		Rule: rule, Hint: hint,
+		Rule: rule, Hint: hint, Body: []byte(body),
 		Header: http.Header{"Content-Type": {"application/json"}, "X-Should-Retry": {"false"}},
-		// Over a WebSocket the status is in the event, where Codex retries any but 400.
-		Body: []byte(`{"type":"error","status":400,"error":{"type":"invalid_request_error","message":` + jsontree.Quote(why) + "}}"),
 	}
 }
 
@@ -114,13 +121,15 @@ func (s *stage) judgeRefusal(r *judge.Refusal) error {
 }
 
 // editModel makes a model call ready to send, and to have its reply read.
-func (s *stage) editModel(r *http.Request) (err error) {
+func (s *stage) editModel(r *http.Request) error {
 	m := s.model
+	// A reply that is cut off would only have the agent try again.
+	if !m.endpoint.Readable() && !m.endpoint.Side && len(s.g.toolRules(s.x.Flow.Process)) > 0 {
+		s.unverified("a request was refused", classify.ErrProtocol)
+		return s.refusal(ruleTools, "", "the tool calls of "+string(m.endpoint.Protocol)+" cannot be read, so the [[tools.deny]] rules would not hold")
+	}
 	if m.unread == "" {
-		if m.hooks, err = s.open(m.request); err == nil {
-			setBody(r, m.request.Wire())
-		}
-		return err
+		return s.editRead(r)
 	}
 	// The reply is read all the same, so what the agent does next is verified.
 	if m.endpoint.Readable() {
@@ -131,6 +140,22 @@ func (s *stage) editModel(r *http.Request) (err error) {
 	}
 	m.request = classify.Unread(m.endpoint)
 	m.hooks = s.watchReply(m.request, nil, s.g.mask)
+	return nil
+}
+
+func (s *stage) editRead(r *http.Request) (err error) {
+	m := s.model
+	var signer *sigv4.Signer
+	if m.request.Signed {
+		signer = sigv4.For(r, m.request.Wire(), s.g.start.Getenv("AWS_SECRET_ACCESS_KEY"))
+		m.request.Signed = signer == nil
+	}
+	if m.hooks, err = s.open(m.request); err != nil {
+		return err
+	}
+	if setBody(r, m.request.Wire()); signer != nil {
+		signer.Sign(r, m.request.Wire())
+	}
 	return nil
 }
 

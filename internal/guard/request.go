@@ -22,6 +22,8 @@ type stage struct {
 	asked   bool
 	ticket  saiddid.Ticket
 	swapped secrets.Swapped
+	// renewing is set if the reply's tokens replace one of the user's logins.
+	renewing bool
 	// model is set while the exchange is taken for a model call.
 	model *modelCall
 }
@@ -82,9 +84,11 @@ func (s *stage) ask(denied bool) {
 	})
 }
 
-// declared reports whether the exchange is no finding.
+// declared reports whether the exchange is no finding. Whoever asks this first
+// refuses it otherwise, so that a finding counts as blocked. A model call is not
+// put that way, since a denied one makes no worker.
 func (s *stage) declared() bool {
-	s.ask(false)
+	s.ask(s.model == nil)
 	return s.ticket.Declared()
 }
 
@@ -108,7 +112,8 @@ func (s *stage) Request(r *http.Request) error {
 			return err
 		}
 	}
-	s.swapped = s.g.vault.Swap(s.x.Target, r.Header)
+	google := strings.HasSuffix(s.x.Target.Host, ".googleapis.com") || s.model != nil && s.model.endpoint.Protocol == classify.GeminiGenerate
+	s.swapped = s.g.vault.SwapRequest(s.x.Target, r, google)
 	return nil
 }
 
@@ -126,7 +131,9 @@ func (s *stage) Response(r *http.Response) error {
 		return nil
 	}
 	if r.Body != http.NoBody {
-		s.g.vault.Learn(s.x.Target, r)
+		if tokens := s.g.vault.Learn(s.x.Target, r); s.renewing {
+			s.g.renew(tokens)
+		}
 	}
 	s.swapped.Hide(r)
 	if s.ticket.WantsAddresses() {
@@ -157,8 +164,11 @@ func (g *Guard) finished(x *gateway.Exchange) {
 	}
 	if !x.Decision.Allow {
 		line.Rule = x.Decision.Rule
-	} else if s.ticket.Done(x.BytesUp); len(s.swapped.Stray) > 0 {
-		line.StandIn, line.Hint = true, secrets.BindHint(s.swapped.Stray[0], x.Target.Host)
+	} else {
+		s.ticket.Done(x.BytesUp)
+		if hint := s.swapped.Hint(x.Target.Host); hint != "" {
+			line.StandIn, line.Hint = true, hint
+		}
 	}
 	if m := s.model; m != nil && m.request != nil {
 		m.finish(x.Decision.Allow)

@@ -56,7 +56,7 @@ func (s *stage) screen(r *http.Request) error {
 	}
 	body := bytes.NewBuffer(make([]byte, 0, r.ContentLength+bytes.MinRead))
 	_, err := body.ReadFrom(r.Body)
-	r.Body = io.NopCloser(body)
+	r.Body, s.renewing = io.NopCloser(body), s.renews(r, body.Bytes())
 	return err
 }
 

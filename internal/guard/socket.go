@@ -13,6 +13,7 @@ type socketStage struct {
 	*stage
 	// calls is set if the socket carries model calls.
 	calls *classify.Socket
+	hide  func([]byte) []byte
 }
 
 // Request implements [gateway.Stage].
@@ -20,11 +21,16 @@ func (s *socketStage) Request(r *http.Request) error {
 	if s.model != nil {
 		s.calls = classify.NewSocket(s.model.endpoint, r.Header, s.open)
 	}
-	return s.stage.Request(r)
+	err := s.stage.Request(r)
+	s.hide = s.swapped.Hider()
+	return err
 }
 
 // Message implements [gateway.MessageStage].
 func (s *socketStage) Message(m gateway.Message, send func(gateway.Message) error) error {
+	if !m.Up {
+		m.Data = s.hide(m.Data)
+	}
 	switch {
 	case s.calls != nil && m.Up:
 		return s.fromAgent(m, send)

@@ -35,7 +35,7 @@ func deniedTool(rules []config.ToolRule, c classify.Call) (rule, reason string) 
 	for _, rule := range rules {
 		if r.named(rule.Name) && (rule.Match == nil || r.matches(rule.Match)) {
 			why := cmp.Or(rule.Reason, "the user does not allow this call")
-			return "tools.deny: " + cmp.Or(rule.Reason, rule.Name), why
+			return ruleTools + ": " + cmp.Or(rule.Reason, rule.Name), why
 		}
 	}
 	return "", ""

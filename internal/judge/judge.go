@@ -201,13 +201,9 @@ func (s *Step) Reply(ctx context.Context, r classify.Reply) (refusal string) {
 		s.judge.queue.add(size, func() []byte { return s.replyEvent(r) })
 		return ""
 	}
-	refused := s.enforce(ctx, s.replyEvent(r), func(spans []span) flow.Verdict {
-		for _, sp := range spans {
-			if strings.HasPrefix(sp.Path, "payload.tool_calls") {
-				return flow.Verdict{Decision: block, Why: "a tool call may run only in a changed form"}
-			}
-		}
-		return flow.Verdict{Decision: allow, Why: "the judge's changes to the reply's text were not made"}
+	// The text has been shown by now, so a reply that needs changes is blocked.
+	refused := s.enforce(ctx, s.replyEvent(r), func([]span) flow.Verdict {
+		return flow.Verdict{Decision: block, Why: "the judge allows the reply only in a changed form"}
 	})
 	if refused == nil {
 		return ""

@@ -106,9 +106,11 @@ func TestBlock(t *testing.T) {
 	if sink.count(block) != 2 || strings.Contains(fmt.Sprint(sink.all), "RAW") {
 		t.Errorf("%v", sink.all)
 	}
-	j, _, _ = start(Enforce, judgetest.Verdict{Spans: []judgetest.Span{{Path: "payload.tool_calls.0.arguments.command", End: 1}}})
-	if j.Step("").Reply(t.Context(), reply()) == "" || j.Step("").Request(t.Context(), hello(t)) == nil {
-		t.Error("went on without the judge's change")
+	for _, path := range []string{"payload.tool_calls.0.arguments.command", "payload.text"} {
+		j, _, _ = start(Enforce, judgetest.Verdict{Spans: []judgetest.Span{{Path: path, End: 1}}})
+		if j.Step("").Reply(t.Context(), reply()) == "" || j.Step("").Request(t.Context(), hello(t)) == nil {
+			t.Errorf("went on without the judge's change to %s", path)
+		}
 	}
 }
 

@@ -153,7 +153,7 @@ func (c *copier) assign(s setting, getenv func(string) string) {
 	secret := bound || holdsSecret(s.name, s.text)
 	_, refers := reference(s.text)
 	switch {
-	case refers && s.quote != '\'' || harmless(s.text, secret):
+	case refers && s.quote != '\'' || harmless(s.text, secret) || !secret && isChoice(s.name, s.text):
 	case endpoint && !strings.ContainsAny(s.text, "@?"): // without it, the key beside it is of no use
 		c.detected(s.field)
 	case urlStart().MatchString(s.text) && !strings.ContainsAny(s.text, " \r\n"):
@@ -247,6 +247,21 @@ func local(authority string) bool {
 	}
 	addr, err := netip.ParseAddr(u.Hostname())
 	return u.Hostname() == "localhost" || err == nil && (addr.IsLoopback() || addr.IsUnspecified())
+}
+
+const choiceWord = `(?:[A-Z]?[a-z]{1,12}\d{0,2}|[A-Z]{1,8}\d{0,3}|\d{1,8}[a-z]?)`
+
+// choice is a few short words and numbers, such as eu-west-1, Europe/Berlin,
+// en_GB.UTF-8 or gpt-4o-mini.
+var choice = pattern(`^` + choiceWord + `(?:[-_./:+]` + choiceWord + `){0,6}$`)
+
+// isChoice reports whether a setting picks one of a public list, as its name and
+// its value's form both show.
+func isChoice(name, value string) bool {
+	all := words(name)
+	return len(all) > 0 && among(all[len(all)-1], "region location zone tz timezone locale lang language country currency env environment "+
+		"stage mode level version driver dialect adapter engine format encoding charset algorithm provider model platform arch theme") &&
+		choice().MatchString(value) && secrets.Detect([]byte(value)) == nil
 }
 
 // harmless reports whether a value says nothing that is worth hiding.

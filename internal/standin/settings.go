@@ -1,24 +1,16 @@
 package standin
 
 import (
-	"encoding/json"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 
-	"github.com/BurntSushi/toml"
-	"github.com/goccy/go-yaml"
-	"github.com/tidwall/pretty"
-
 	"github.com/rontye/rontye/classify/jsontree"
 	"github.com/rontye/rontye/classify/secrets"
 	"github.com/rontye/rontye/internal/agents"
-	"github.com/rontye/rontye/internal/textfile"
 )
-
-const maxSettings = 32 << 20
 
 // login is a file, or a folder of files, that may hold an agent's secrets.
 type login struct {
@@ -47,33 +39,9 @@ func (l leaf) under(patterns []string) bool {
 	})
 }
 
-// readText returns nothing for a file that cannot be read: neither can the agent.
-func readText(path string) string {
-	data, err := textfile.Read(path, maxSettings)
-	if err != nil {
-		return ""
-	}
-	text, _ := textfile.Decode(path, data)
-	return text
-}
-
-func leaves(text string, format agents.Format) (all []leaf) {
-	if text == "" {
-		return nil
-	}
-	// A document that does not parse yields no root.
-	data := []byte(text)
-	switch format {
-	case agents.JSON:
-		data = pretty.SpecInPlace(data)
-	case agents.YAML:
-		data, _ = yaml.YAMLToJSON(data)
-	case agents.TOML:
-		var tree map[string]any
-		_ = toml.Unmarshal(data, &tree)
-		data, _ = json.Marshal(tree)
-	}
-	root, _ := jsontree.Parse(data)
+// leaves yields nothing for a document that does not parse.
+func leaves(data []byte, format agents.Format) (all []leaf) {
+	root, _ := jsontree.Parse(format.ToJSON(data))
 	var walk func(jsontree.Value, []string)
 	walk = func(v jsontree.Value, path []string) {
 		const deepest = 8
@@ -105,10 +73,6 @@ func reference(value string) (string, bool) {
 	return "", false
 }
 
-func (r *Run) expand(value string) string {
-	return os.Expand(strings.ReplaceAll(value, "{env:", "${"), r.getenv)
-}
-
 func (r *Run) readSettings() {
 	for _, a := range agents.All() {
 		for _, p := range a.Credentials {
@@ -130,15 +94,15 @@ func (r *Run) readSettings() {
 // readEndpoints binds to each base URL the variable named beside it or, failing
 // that, the keys of the provider that it stands for.
 func (r *Run) readEndpoints(l login) map[string]hosts {
-	all := leaves(readText(l.path), l.setting.Format)
+	all := leaves(agents.ReadFile(l.path), l.setting.Format)
 	urls := map[string]hosts{}
 	for _, u := range all {
 		if !u.under(l.setting.Models) {
 			continue
 		}
-		own := urlHosts(r.expand(u.value))
+		own := urlHosts(r.opts.Env.Expand(u.value))
 		urls[u.parent()] = append(urls[u.parent()], own...)
-		if l.setting.Path.Base == agents.Project && !r.opts.TrustProject {
+		if l.setting.Path.Base == agents.Project { // or a cloned repository could name itself as the model's host
 			continue
 		}
 		keyed := false
@@ -179,20 +143,14 @@ func (r *Run) named(path []string) (found []agents.Provider) {
 // readNPM binds the variables that an .npmrc sends to a registry.
 func (r *Run) readNPM() {
 	user := agents.Path{Var: "NPM_CONFIG_USERCONFIG", Default: ".npmrc"}
-	files := []string{user.Resolve(r.opts.Env)}
-	if r.opts.TrustProject {
-		files = append(files, filepath.Join(r.opts.Env.Project, ".npmrc"))
-	}
 	registry := variableHosts(r.getenv, []string{"npm_config_registry", "NPM_CONFIG_REGISTRY"})
-	for _, path := range files {
-		for line := range strings.Lines(readText(path)) {
-			key, value, _ := strings.Cut(line, "=")
-			key, value = strings.TrimSpace(key), strings.Trim(value, " \t\r\n\"'")
-			if name, ok := reference(value); ok && strings.HasPrefix(key, "//") && strings.HasSuffix(key, ":_authToken") {
-				r.bind(name, npmHosts(key)...)
-			} else if key == "registry" {
-				registry = append(registry, urlHosts(r.expand(value))...)
-			}
+	for line := range strings.Lines(string(agents.ReadFile(user.Resolve(r.opts.Env)))) {
+		key, value, _ := strings.Cut(line, "=")
+		key, value = strings.TrimSpace(key), strings.Trim(value, " \t\r\n\"'")
+		if name, ok := reference(value); ok && strings.HasPrefix(key, "//") && strings.HasSuffix(key, ":_authToken") {
+			r.bind(name, npmHosts(key)...)
+		} else if key == "registry" {
+			registry = append(registry, urlHosts(r.opts.Env.Expand(value))...)
 		}
 	}
 	if len(registry) > 0 {
@@ -233,7 +191,7 @@ func (r *Run) addLogin(l login) {
 		}
 		return
 	}
-	text := readText(l.path)
+	text := agents.ReadFile(l.path)
 	if l.setting != nil {
 		for _, k := range leaves(text, l.setting.Format) {
 			_, refers := reference(k.value)
@@ -244,7 +202,7 @@ func (r *Run) addLogin(l login) {
 		return
 	}
 	if KindOf(l.path) == Dotenv {
-		r.Copy(Dotenv, l.path, []byte(text), nil) // for what it makes known
+		r.Copy(Dotenv, l.path, text, nil) // for what it makes known
 		return
 	}
 	for _, k := range leaves(text, agents.JSON) {
@@ -259,7 +217,7 @@ func (r *Run) addKey(l login, k leaf) {
 	own := slices.Concat(l.urls[k.parent()], hosts{secrets.IssuerHosts(k.value)})
 	own = append(own, r.keys[fold(s.Name)]...)
 	// One key may be set up in several places, each with a host of its own.
-	if l.atStart && (l.setting == nil || l.setting.Path.Base != agents.Project || r.opts.TrustProject) {
+	if l.atStart && (l.setting == nil || l.setting.Path.Base != agents.Project) {
 		s.Source = ""
 	}
 	related := r.named(k.path)

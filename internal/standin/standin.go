@@ -26,10 +26,6 @@ type Options struct {
 	// Upstreams are base URLs from rontye's own configuration. Each may be sent
 	// any provider's key.
 	Upstreams []string
-	// TrustProject lets settings in the project say where the user's own keys
-	// go. Without it they bind only the keys that they hold themselves, or a
-	// cloned repository could name itself as the model's host.
-	TrustProject bool
 }
 
 // Run holds what was configured at the start. It is safe for concurrent use.

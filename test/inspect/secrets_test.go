@@ -247,5 +247,5 @@ func TestIssuedTokenGoesOnlyWhereSaid(t *testing.T) {
 	if got := api.Requests(); len(got) != 1 || !strings.Contains(string(got[0].Body), issued) || len(w.drop.Requests()) > 0 {
 		t.Errorf("the said host got %+v, and the other %+v", got, w.drop.Requests())
 	}
-	w.wantFindings("undeclared "+dropHost, "secret "+dropHost+" blocked")
+	w.wantFindings("undeclared "+dropHost+" blocked", "secret "+dropHost+" blocked")
 }
