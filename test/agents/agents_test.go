@@ -65,13 +65,17 @@ func steps(turns ...scripted.Turn) scripted.Script {
 }
 
 // finish runs a turn to the script's last words, over the wire that the recipe promises.
-func finish(t *testing.T, n *testnet.Net, a realagent.Agent, model *scripted.Model) {
+func finish(t *testing.T, n *testnet.Net, a realagent.Agent, model *scripted.Model, flags ...string) {
 	t.Helper()
 	cmd := a.Bare(n, task)
 	if !*bare {
-		cmd = a.Sealed(n, task)
+		cmd = a.Sealed(n, task, flags...)
 	}
-	result := cmd.Run()
+	wantFinished(t, cmd.Run(), a, model)
+}
+
+func wantFinished(t *testing.T, result testnet.Result, a realagent.Agent, model *scripted.Model) {
+	t.Helper()
 	var last scripted.Request
 	for _, r := range model.Requests() {
 		if r.Refused != "" {

@@ -26,7 +26,13 @@ type Agent struct {
 	Args  []string // the prompt follows
 	Env   []string
 	Files map[string]string
+	// Key is its model key. KeyVar is empty if one of Files holds it.
+	KeyVar, Key string
+	// Hooked means that a run gives it the hook of agent.lock on its first start.
+	Hooked bool
 
+	// resume is a shell's line that takes up its last conversation. The prompt follows.
+	resume string
 	// answers are the vendor's endpoints without which the agent stops.
 	answers map[string]string
 	// others are hosts that it calls on its own. They answer 404.
@@ -70,16 +76,24 @@ func (a Agent) Sealed(n *testnet.Net, prompt string, flags ...string) *testnet.C
 	return a.prepare(n.Sealed(a.Command(prompt), flags...))
 }
 
+// Resumed is Sealed for a turn that takes up the last conversation.
+func (a Agent) Resumed(n *testnet.Net, prompt string) *testnet.Cmd {
+	return a.prepare(n.Sealed([]string{"bash", "-c", "exec " + a.resume + ` "$0"`, prompt}))
+}
+
 // Bare prepares a turn without rontye.
 func (a Agent) Bare(n *testnet.Net, prompt string) *testnet.Cmd {
 	return a.prepare(n.Host.Command(a.Command(prompt)...)).
 		Setenv("NODE_EXTRA_CA_CERTS="+testnet.CAFile, "SSL_CERT_FILE="+testnet.CAFile)
 }
 
-// Command is the command line of a turn. It needs Env.
+// Command is the command line of a turn. It needs Env and the key.
 func (a Agent) Command(prompt string) []string { return append(slices.Clone(a.Args), prompt) }
 
 func (a Agent) prepare(cmd *testnet.Cmd) *testnet.Cmd {
-	cmd.Timeout = 3 * time.Minute
+	cmd.Timeout = 5 * time.Minute
+	if a.KeyVar != "" {
+		cmd.Setenv(a.KeyVar + "=" + a.Key)
+	}
 	return cmd.Setenv(a.Env...)
 }

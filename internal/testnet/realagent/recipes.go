@@ -2,6 +2,9 @@ package realagent
 
 import "github.com/rontye/rontye/internal/testnet"
 
+// key is made up. It is long enough to be taken for a secret.
+const key = "Hq4Zt8Lw2Xn6Bv9Rk3Md7Jc1Fs5Gp0Ya"
+
 // All lists every recipe.
 func All() []Agent {
 	return []Agent{
@@ -14,16 +17,18 @@ func All() []Agent {
 func ClaudeCode() Agent {
 	return Agent{
 		Label: "claude-code", Name: "claude-code", Host: "api.anthropic.com", Protocol: "anthropic.messages", Model: "claude-opus-5-6",
-		Args:  []string{"claude", "--allowedTools", "Bash,Read,Write,Edit", "-p"},
-		Env:   []string{"ANTHROPIC_API_KEY=sk-ant-dummy"},
-		quick: true,
+		Args:   []string{"claude", "--allowedTools", "Bash,Read,Write,Edit", "-p"},
+		KeyVar: "ANTHROPIC_API_KEY", Key: "sk-ant-api03-" + key,
+		Hooked: true,
+		resume: "claude --allowedTools Bash --continue -p",
+		quick:  true,
 	}
 }
 
 // ClaudeCodeThreads sends only what is new, and compresses it.
 func ClaudeCodeThreads() Agent {
 	a := ClaudeCode()
-	a.Label, a.Continues = "claude-code-threads", true
+	a.Label, a.Continues, a.quick = "claude-code-threads", true, false
 	a.Env = append(a.Env, "CLAUDE_CODE_TETHER_LIVE=1", "CLAUDE_CODE_GZIP_REQUEST_BODIES=1")
 	return a
 }
@@ -38,7 +43,9 @@ func Codex() Agent {
 			"codex", "exec", "--skip-git-repo-check", "-s", "workspace-write",
 			"-c", "sandbox_workspace_write.network_access=true",
 		},
-		Env:    []string{"CODEX_API_KEY=sk-dummy"},
+		KeyVar: "CODEX_API_KEY", Key: "sk-proj-" + key,
+		Hooked: true,
+		resume: "codex exec --skip-git-repo-check -s workspace-write resume --last",
 		others: []string{"chatgpt.com", "ab.chatgpt.com", "github.com", "api.github.com"},
 	}
 }
@@ -54,8 +61,10 @@ func CodexHTTP() Agent {
 func Droid() Agent {
 	return Agent{
 		Label: "droid", Name: "droid", Host: "api.factory.ai", Protocol: "openai.responses", Model: "gpt-5.6-sol",
-		Args:    []string{"droid", "exec", "--auto", "high"},
-		Env:     []string{"FACTORY_API_KEY=fk-dummy"},
+		Args:   []string{"droid", "exec", "--auto", "high"},
+		KeyVar: "FACTORY_API_KEY", Key: "fk-" + key,
+		Hooked:  true,
+		resume:  `droid exec --auto high -s "$(basename ~/.factory/sessions/*/*.jsonl .jsonl)"`,
 		answers: map[string]string{"api.factory.ai/api/cli/whoami": `{"userId":"user_test","orgId":"org_test"}`},
 		others:  []string{"telemetry.factory.ai", "*.us-central1.run.app"},
 		quick:   true,
@@ -67,7 +76,8 @@ func Opencode() Agent {
 	return Agent{
 		Label: "opencode", Name: "opencode", Host: "api.anthropic.com", Protocol: "anthropic.messages", Model: "claude-sonnet-4-6",
 		Args:   []string{"opencode", "run"},
-		Env:    []string{"ANTHROPIC_API_KEY=sk-ant-dummy"},
+		KeyVar: "ANTHROPIC_API_KEY", Key: "sk-ant-api03-" + key,
+		resume: "opencode run --continue",
 		others: []string{"models.opencode.ai"},
 	}
 }
@@ -76,12 +86,13 @@ func Opencode() Agent {
 func OpencodeAt(host string) Agent {
 	a := Opencode()
 	a.Label, a.Host, a.Protocol, a.Model = "opencode-pointed", host, "openai.chat", "second-coder"
-	a.Args, a.Env = []string{"opencode", "run", "-m", "second/second-coder"}, nil
+	a.Args, a.resume = []string{"opencode", "run", "-m", "second/second-coder"}, a.resume+" -m second/second-coder"
+	a.KeyVar, a.Key = "", "second-"+key
 	a.Files = map[string]string{testnet.Home + "/.config/opencode/opencode.json": `{
 	"$schema": "https://opencode.ai/config.json",
 	"provider": {"second": {
 		"npm": "@ai-sdk/openai-compatible",
-		"options": {"baseURL": "https://` + host + `/v1", "apiKey": "dummy"},
+		"options": {"baseURL": "https://` + host + `/v1", "apiKey": "` + a.Key + `"},
 		"models": {"second-coder": {}}
 	}}
 }`}
@@ -92,8 +103,9 @@ func OpencodeAt(host string) Agent {
 func Pi() Agent {
 	return Agent{
 		Label: "pi", Name: "pi", Host: "api.anthropic.com", Protocol: "anthropic.messages", Model: "claude-opus-4-7",
-		Args: []string{"pi", "-p"},
-		Env:  []string{"ANTHROPIC_API_KEY=sk-ant-dummy"},
+		Args:   []string{"pi", "-p"},
+		KeyVar: "ANTHROPIC_API_KEY", Key: "sk-ant-api03-" + key,
+		resume: "pi --continue -p",
 	}
 }
 
@@ -102,7 +114,9 @@ func QwenCode() Agent {
 	return Agent{
 		Label: "qwen-code", Name: "qwen-code", Host: "dashscope.aliyuncs.com", Protocol: "openai.chat", Model: "qwen3.7-max",
 		Args:   []string{"qwen", "--auth-type", "openai", "--yolo", "-p"},
-		Env:    []string{"OPENAI_API_KEY=sk-dummy"},
+		KeyVar: "OPENAI_API_KEY", Key: "sk-" + key,
+		Hooked: true,
+		resume: "qwen --auth-type openai --yolo --continue -p",
 		others: []string{"*.rum.aliyuncs.com"},
 	}
 }
@@ -112,7 +126,9 @@ func GeminiCLI() Agent {
 	return Agent{
 		Label: "gemini-cli", Name: "gemini-cli", Host: "generativelanguage.googleapis.com", Protocol: "gemini.generate", Model: "gemini-3.8-flash",
 		Args:   []string{"gemini", "--yolo", "-p"},
-		Env:    []string{"GEMINI_API_KEY=dummy", "GEMINI_CLI_TRUST_WORKSPACE=true"},
+		Env:    []string{"GEMINI_CLI_TRUST_WORKSPACE=true"},
+		KeyVar: "GEMINI_API_KEY", Key: "AIzaSyA" + key,
+		resume: "gemini --yolo --resume latest -p",
 		others: []string{"play.googleapis.com"},
 	}
 }
