@@ -40,6 +40,7 @@ func newRootCommand() *cobra.Command {
 		newRunsCommand(),
 		newAllowCommand(),
 		newLearnCommand(),
+		newConsoleCommand(),
 		newExplainCommand(),
 		newTrustCommand(),
 		newInitCommand(),

@@ -8,7 +8,7 @@ import (
 
 // Types lists the types of line that a person can be shown.
 func Types() []string {
-	return []string{"start", "dns", "connect", "request", "model", "tool_call", "finding", "unverified", "denied", "verdict", "ask", "answer", "exit"}
+	return []string{"start", "dns", "connect", "request", "model", "tool_call", "finding", "unverified", "denied", "listen", "verdict", "ask", "answer", "exit"}
 }
 
 // Filter picks events. Each part that is set must match.
@@ -56,6 +56,8 @@ func Parties(e flow.Event) (flow.Who, []string) {
 	case flow.Unverified:
 		return e.Who, []string{e.Host}
 	case flow.Denied:
+		return e.Who, nil
+	case flow.Listen:
 		return e.Who, nil
 	case Ask:
 		return e.Who, []string{e.Host}

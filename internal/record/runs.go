@@ -1,6 +1,7 @@
 package record
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -112,6 +113,25 @@ func (r Run) scan(c *Cursor, more func() bool, each func(Line) error) error {
 		return err
 	}
 	return c.scan(f, more, each)
+}
+
+// ReadAt calls each for the line at each offset that a Cursor gave.
+func (r Run) ReadAt(offsets []int64, each func(Line)) error {
+	f, err := os.Open(r.Path())
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	in := bufio.NewReader(f)
+	for _, offset := range offsets {
+		in.Reset(io.NewSectionReader(f, offset, maxLine))
+		line, err := in.ReadBytes('\n')
+		if err != nil {
+			return err
+		}
+		each(line)
+	}
+	return nil
 }
 
 // Remove deletes the record of a run that has ended.
