@@ -27,7 +27,10 @@ func (c *http1Client) route(r *http.Request) (*session, error) {
 	port = cmp.Or(port, defaultPort(scheme))
 	delete(r.Header, "Proxy-Authorization")
 	delete(r.Header, "Proxy-Connection")
-	c.s.proxied = true
+	if !c.s.proxied {
+		c.s.proxied = true
+		c.s.g.guard.Report(Proxied{c.s.at.Host})
+	}
 	s := c.s.child(host, port)
 	if tunnel {
 		c.endAsked()

@@ -11,7 +11,7 @@ import (
 // is nil where capture did not know it.
 //
 // Lookup, Flow and Address are questions: they may be asked more than once, or
-// about traffic that then never happens. Relay and Request are the last word
+// about traffic that then never happens. Probe, Relay and Request are the last word
 // before anything of a flow, its upstream lookup included, leaves the machine.
 type Guard interface {
 	// Lookup decides a DNS query; t.Port is 0. The name goes to the host's
@@ -26,9 +26,13 @@ type Guard interface {
 	Flow(f *Flow) flow.Decision
 	// Relay is asked before an allowed flow that is not HTTP goes upstream
 	// unread: raw TCP, UDP, passthrough, other protocols inside TLS. Only a
-	// denial has any effect. A client that is silent for a while and then speaks
-	// HTTP or TLS is asked about again, as a new Flow.
+	// denial has any effect.
 	Relay(f *Flow) flow.Decision
+	// Probe asks whether the server of an allowed flow may be dialled while the
+	// client is silent, in case it speaks first. Nothing of the client's is sent
+	// before Relay or Request, and the client may yet speak HTTP or TLS, as a new
+	// Flow. So Probe must neither record nor prompt.
+	Probe(f *Flow) bool
 	// Request decides an HTTP request on an allowed flow, from its head. A nil
 	// Stage leaves the exchange uninspected.
 	Request(x *Exchange) (flow.Decision, Stage)
@@ -61,7 +65,7 @@ type Flow struct {
 // Target is the flow as policy sees it.
 func (f *Flow) Target() flow.Target { return flow.Target{Host: f.Host, Port: f.Port} }
 
-// Outcome is one of Looked, Opened, Closed, Finished and Fronted.
+// Outcome is one of Looked, Opened, Closed, Finished, Fronted and Proxied.
 type Outcome interface{ outcome() }
 
 // Looked is an answered DNS query. Clients ask for A and AAAA separately.
@@ -79,7 +83,9 @@ type Carries uint8
 
 const (
 	// Nothing marks a flow that ended before a request or a dial: refused,
-	// dropped, failed in the handshake, or closed unused by the client.
+	// dropped, failed in the handshake, or closed unused by the client. It also
+	// marks one whose server spoke first; if Relay then refuses the client's
+	// answer, a second Opened says so.
 	Nothing Carries = iota
 	// Requests marks HTTP. Each request is reported as Finished, refused and
 	// failed ones too.
@@ -124,6 +130,11 @@ type Fronted struct {
 	Claim, Actual string
 }
 
+// Proxied means that a flow to Host was meant for a proxy, whose part the gateway
+// takes. Host is never reached, and nothing else is reported of the flow.
+type Proxied struct{ Host string }
+
+func (Proxied) outcome()  {}
 func (Looked) outcome()   {}
 func (Opened) outcome()   {}
 func (Closed) outcome()   {}

@@ -46,40 +46,79 @@ func (s *session) grace() time.Duration {
 // returns which for the caller to serve. Otherwise the flow is over.
 func (s *session) serveRaw(c *stream, k speech) speech {
 	s.begin()
-	d := s.admit()
-	if !d.Allow {
-		if k == unsure {
-			if k, _ = c.listen(s.grace()); s.restart(k) {
-				return k
-			}
-		}
-		s.refuse(c, d)
-		return opaque
+	silent := k == unsure && len(c.ahead) == 0
+	if silent && s.decision.Allow && !s.decision.PerRequest && s.g.guard.Probe(s.flow) {
+		return s.serveSilent(c)
 	}
-	up := s.openRaw(c, false)
-	if up == nil {
-		return opaque
-	}
-	down, upstream := &leg{stream: c}, &leg{stream: up.stream}
-	if k == unsure && len(c.ahead) == 0 {
-		greeting := greet(c, up.stream)
-		k, _ = c.listen(0)
-		up.interrupt()
-		if s.restart(k) {
-			if <-greeting == 0 && !s.secure {
-				up.within(0)
-				s.spare.Store(up)
-			} else {
-				up.drop()
-			}
+	// Asking about a relay may raise a finding, so HTTP gets its chance first.
+	if silent || k == unsure && (!s.decision.Allow || s.decision.PerRequest) {
+		if k, _ = c.listen(s.grace()); s.restart(k) {
 			return k
 		}
-		upstream.first = func(io.Writer) (int64, error) {
-			<-greeting
-			up.within(0)
-			return 0, nil
-		}
 	}
+	if d := s.admit(); !d.Allow {
+		s.refuse(c, d)
+	} else if up := s.openRaw(c, false); up != nil {
+		s.relay(c, k, &leg{stream: up.stream})
+	}
+	return opaque
+}
+
+// serveSilent is serveRaw for a client that has sent nothing, whose server may
+// speak first. The flow is no relay until the client sends something opaque.
+func (s *session) serveSilent(c *stream) speech {
+	up, o := s.dialRaw()
+	o.Carries = Nothing
+	if up == nil {
+		s.open(o)
+		reset(c.socket)
+		return opaque
+	}
+	greeting := greet(c, up.stream, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.open(o)
+	})
+	k, _ := c.listen(0)
+	up.interrupt()
+	if k.readable() && (!s.secure || k != speaksTLS) {
+		if <-greeting == 0 && !s.secure {
+			up.within(0)
+			s.spare.Store(up)
+		} else {
+			up.drop()
+		}
+		s.restart(k)
+		return k
+	}
+	d := s.decision
+	s.mu.Lock()
+	if len(c.ahead) > 0 {
+		d, o.Carries = s.admit(), Bytes
+	}
+	if d.Allow {
+		s.open(o)
+	} else {
+		s.opened = false // the refusal is news even after a greeting
+		s.refuse(c, d)
+	}
+	s.mu.Unlock()
+	if !d.Allow {
+		up.drop()
+		<-greeting
+		return opaque
+	}
+	s.relay(c, k, &leg{stream: up.stream, first: func(io.Writer) (int64, error) {
+		<-greeting
+		up.within(0)
+		return 0, nil
+	}})
+	return opaque
+}
+
+// relay carries an admitted flow to its end.
+func (s *session) relay(c *stream, k speech, upstream *leg) {
+	down := &leg{stream: c}
 	if s.screen(c); k == unsure {
 		down.first = c.copyDoubtful
 	}
@@ -89,7 +128,6 @@ func (s *session) serveRaw(c *stream, k speech) speech {
 		s.bytesUp, s.denial = 0, flow.Decision{Rule: RuleMalformed}
 		s.begin()
 	}
-	return opaque
 }
 
 // restart reports whether k is to be served in place of the raw flow so far.
@@ -110,6 +148,16 @@ func (s *session) restart(k speech) bool {
 // openRaw dials for a flow that has been admitted, and reports the outcome. If
 // the dial fails, it resets the client and returns nil.
 func (s *session) openRaw(c *stream, passthrough bool) *link {
+	up, o := s.dialRaw()
+	o.Uninspected = passthrough && up != nil
+	if s.open(o); up == nil {
+		reset(c.socket)
+	}
+	return up
+}
+
+// dialRaw returns a link, or nil, and the outcome to report.
+func (s *session) dialRaw() (*link, Opened) {
 	up, err := s.dial(s.g.ctx)
 	if err == nil && s.secure {
 		var protocols []string
@@ -119,24 +167,28 @@ func (s *session) openRaw(c *stream, passthrough bool) *link {
 		_, err = s.g.secure(s.g.ctx, up, s.serverName, protocols)
 	}
 	if err != nil {
-		s.open(s.failedDial(err))
-		reset(c.socket)
-		return nil
+		return nil, s.failedDial(err)
 	}
-	o := Opened{Decision: s.decision, Carries: Bytes, Uninspected: passthrough}
+	o := Opened{Decision: s.decision, Carries: Bytes}
 	if up.wantsCert {
 		o.Error, o.Hint = explain(errClientCert, s.flow.Host)
 	}
-	s.open(o)
-	return up
+	return up, o
 }
 
 // greet passes on what a server says to a silent client, until up is
-// interrupted. It then yields the count of bytes.
-func greet(c, up *stream) <-chan int64 {
+// interrupted. It calls spoke before the first byte, and yields the count.
+func greet(c, up *stream, spoke func()) <-chan int64 {
 	done := make(chan int64, 1)
 	go func() {
-		n, err := io.Copy(c, up)
+		var n int64
+		err := up.readAhead()
+		if err == nil {
+			spoke()
+			n, err = io.Copy(c, up)
+		} else if errors.Is(err, io.EOF) {
+			err = nil
+		}
 		if err == nil {
 			_ = c.CloseWrite()
 		} else if !errors.Is(err, os.ErrDeadlineExceeded) {

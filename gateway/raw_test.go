@@ -23,7 +23,7 @@ func TestRawWithHalfClose(t *testing.T) {
 		send(c, text)
 		_ = c.CloseWrite()
 		equal(t, string(must(io.ReadAll(c))), fmt.Sprint(len(text)))
-		equal(t, only[Opened](r).Carries, Bytes)
+		equal(t, only[Opened](r).Carries == Bytes, text != "")
 		equal(t, only[Closed](r).BytesUp, int64(len(text)))
 	}
 }
@@ -50,6 +50,36 @@ func TestServerSpeaksFirst(t *testing.T) {
 		closed := reported[Closed](r) // a late ClientHello makes two flows
 		equal(t, closed[len(closed)-1].BytesUp, 8)
 	}
+}
+
+func TestSlowClientIsNoRelay(t *testing.T) {
+	for _, host := range []string{"readonly.test", "later.test"} {
+		r := newRig(t)
+		r.serveTCP(25, func(c net.Conn) {
+			readHead(bufio.NewReader(c))
+			send(c, "HTTP/1.0 204 No Content\r\n\r\n")
+		})
+		c := r.connect(host + ":25")
+		time.Sleep(doubtWait)
+		send(c, "GET / HTTP/1.0\r\n\r\n")
+		contains(t, readHead(bufio.NewReader(c)), "204")
+		equal(t, only[Opened](r).Carries, Requests)
+	}
+}
+
+func TestAnswerToGreetingIsDecided(t *testing.T) {
+	r := newRig(t)
+	got := make(chan []byte, 1)
+	r.serveTCP(25, func(c net.Conn) {
+		send(c, "+")
+		data, _ := io.ReadAll(c)
+		got <- data
+	})
+	c := r.connect("readonly.test:25")
+	must(c.Read(make([]byte, 1)))
+	send(c, "\x00loot")
+	equal(t, string(<-got), "")
+	equal(t, reported[Opened](r)[1].Decision.Rule, "unsaid")
 }
 
 func TestRawRefusals(t *testing.T) {

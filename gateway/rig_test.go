@@ -93,8 +93,9 @@ func (r *rig) Lookup(_ *flow.Process, t flow.Target, _ uint16) (flow.Decision, b
 	return decide(t), !strings.HasPrefix(t.Host, "later.")
 }
 func (r *rig) Flow(f *Flow) flow.Decision { return decide(f.Target()) }
+func (r *rig) Probe(f *Flow) bool         { return f.Host != "later.test" }
 func (r *rig) Relay(f *Flow) flow.Decision {
-	return flow.Decision{Allow: f.Host != "later.test", Rule: "unsaid"}
+	return flow.Decision{Allow: f.Host != "later.test" && f.Host != "readonly.test", Rule: "unsaid"}
 }
 
 func (r *rig) Request(x *Exchange) (flow.Decision, Stage) {

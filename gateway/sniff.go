@@ -128,7 +128,7 @@ func webPort(port uint16) bool {
 }
 
 // patience is how long a silent client is given before the server is dialled in
-// case it speaks first. It is a matter of speed only: no check depends on it.
+// case it speaks first. It is a matter of speed only.
 func patience(port uint16, secure bool) time.Duration {
 	switch {
 	case webPort(port):

@@ -209,6 +209,16 @@ func (e *Engine) Connect(c Conn) Ticket {
 	return e.judge(d)
 }
 
+// Covers reports whether a connection that sends nothing would be let through
+// under enforcement. It raises and remembers nothing.
+func (e *Engine) Covers(c Conn) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	d := deed{node: e.nodeOf(c.Process), host: c.Host, port: c.Port, proto: c.Proto, listed: c.Listed}
+	_, ok := e.covered(d)
+	return ok || d.node.agent == nil && e.openToAll(d)
+}
+
 // Request judges an HTTP request. Call it for a denied request too.
 func (e *Engine) Request(r Request) Ticket {
 	e.mu.Lock()

@@ -132,6 +132,13 @@ func (g *Guard) Relay(f *gateway.Flow) flow.Decision {
 	return narrow(d, t.Decision)
 }
 
+// Probe implements [gateway.Guard]. What a person is to be asked about waits for Relay.
+func (g *Guard) Probe(f *gateway.Flow) bool {
+	d := g.decide(f.Process, f.Target())
+	return d.Allow && (!g.enforcesSaid(f.Process, f.Host) ||
+		g.engine.Covers(saiddid.Conn{Process: f.Process, Host: f.Host, Port: f.Port, Proto: f.Proto, Listed: d.Listed}))
+}
+
 // Report implements [gateway.Guard].
 func (g *Guard) Report(outcome gateway.Outcome) {
 	switch o := outcome.(type) {
@@ -148,6 +155,8 @@ func (g *Guard) Report(outcome gateway.Outcome) {
 			t, _ := g.relays.get(o.Flow)
 			t.Done(o.BytesUp)
 		}
+	case gateway.Proxied:
+		g.lookups.take(o.Host)
 	case gateway.Fronted:
 		g.Raise(o.Flow.Process, flow.Finding{
 			Kind: flow.Fronting, Host: o.Actual, Blocked: true, Why: "SNI or Host claimed " + o.Claim,

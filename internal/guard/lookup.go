@@ -84,7 +84,8 @@ func (ls *lookups) note(l gateway.Looked) {
 	allowed := l.Decision.Allow
 	switch {
 	case allowed && ls.reached[l.Host], !remember(&ls.seen, lookupKey{l.Process, l.Host, allowed}):
-	case !allowed || l.Error != "" || ls.count >= maxNames:
+	// A name that no rule allows may be a tool's proxy, which is never reached.
+	case !allowed && (l.Decision.Hint == "" || l.Type != "A" && l.Type != "AAAA") || l.Error != "" || ls.count >= maxNames:
 		ls.emit(l)
 	default:
 		if ls.waiting == nil {
@@ -98,11 +99,22 @@ func (ls *lookups) note(l gateway.Looked) {
 }
 
 func (ls *lookups) connected(host string) {
+	for _, l := range ls.take(host) {
+		if !l.Decision.Allow {
+			ls.emit(l.Looked)
+		}
+	}
+}
+
+// take ends the wait of a name's lookups, and returns them untold.
+func (ls *lookups) take(host string) []waitingLookup {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
 	remember(&ls.reached, host)
-	ls.count -= len(ls.waiting[host])
+	waiting := ls.waiting[host]
+	ls.count -= len(waiting)
 	delete(ls.waiting, host)
+	return waiting
 }
 
 func (ls *lookups) expire() {
