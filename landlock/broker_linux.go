@@ -15,6 +15,7 @@ import (
 
 // Broker makes the filtered calls of one process tree.
 type Broker struct {
+	plan     Plan
 	hooks    Hooks
 	listener int
 	init     string // the /proc folder of the tree's first process
@@ -36,20 +37,21 @@ type Broker struct {
 	pool      pool
 	umasks    umasks
 	processes tracker
-	sockets   socketSet
+	made      madeSet
+	lent      lentTable
 	views     viewSet
 }
 
 // NewBroker takes over the listener that Restrict gave the process init.
-func NewBroker(init, listener int, hooks Hooks) (*Broker, error) {
-	b := &Broker{hooks: hooks, listener: listener, init: "/proc/" + strconv.Itoa(init)}
+func NewBroker(init, listener int, plan Plan, hooks Hooks) (*Broker, error) {
+	b := &Broker{plan: plan, hooks: hooks, listener: listener, init: "/proc/" + strconv.Itoa(init)}
 	// Root would otherwise lend the tree powers that it was stripped of.
 	if os.Geteuid() == 0 {
 		if err := dropCapabilities(); err != nil {
 			return nil, err
 		}
 	}
-	for path, fd := range map[string]*int{"/proc": &b.proc, "/proc/self/fd": &b.self, b.init + "/root": &b.root, "/": &b.hostRoot} {
+	for path, fd := range map[string]*int{"/proc": &b.proc, "/proc/self/fd": &b.self, b.init + "/root/": &b.root, "/": &b.hostRoot} {
 		var err error
 		if *fd, err = unix.Open(path, unix.O_PATH|unix.O_CLOEXEC, 0); err != nil {
 			return nil, fmt.Errorf("open %s: %w", path, err)
@@ -63,7 +65,10 @@ func NewBroker(init, listener int, hooks Hooks) (*Broker, error) {
 	// Keeps the process and the broker on one processor. Before Linux 6.6
 	// calls are merely slower.
 	_ = unix.IoctlSetInt(listener, unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
-	return b, b.processes.start()
+	b.umasks.own = unix.Umask(0o077)
+	unix.Umask(b.umasks.own)
+	b.lent = lentTable{byInode: map[uint64]*lent{}, byPort: map[uint16]*lent{}, abstract: map[string]bool{}, sweepAt: 128}
+	return b, b.processes.start(plan.Tag, b.proc)
 }
 
 // Process returns the process that Hooks.Tag was given id for, or nil.
@@ -84,6 +89,13 @@ func (b *Broker) ioctl(request uintptr, arg unsafe.Pointer) (int, error) {
 
 func (c *call) dispatch() (int, error) {
 	a := c.args
+	switch c.nr {
+	case unix.SYS_SOCKET, unix.SYS_CONNECT, unix.SYS_BIND, unix.SYS_LISTEN, unix.SYS_GETSOCKNAME, unix.SYS_GETPEERNAME, unix.SYS_SETSOCKOPT,
+		unix.SYS_SENDTO, unix.SYS_SENDMSG, unix.SYS_SENDMMSG, unix.SYS_RECVFROM, unix.SYS_RECVMSG, unix.SYS_RECVMMSG:
+		if c.plan.Shared {
+			return c.dispatchShared()
+		}
+	}
 	switch c.nr {
 	case unix.SYS_OPENAT:
 		return 0, c.open(pathArg{a[0], a[1]}, int(int32(a[2])), uint32(a[3]))

@@ -173,6 +173,14 @@ func (c *call) number(name string, base int) uint64 {
 
 // descriptor returns a copy of one of the thread's descriptors.
 func (c *call) descriptor(fd uint64) (int, error) {
+	// Containers forbid taking one. For a path, the place is enough.
+	if c.plan.Shared {
+		pinned, err := c.procOpen("fd/" + strconv.Itoa(int(int32(fd))))
+		if err != nil {
+			return -1, unix.EBADF
+		}
+		return pinned, nil
+	}
 	if c.pidfd == 0 {
 		const pidfdThread = unix.O_EXCL // Linux 6.9
 		pidfd, err := c.hold(unix.PidfdOpen(c.tid, pidfdThread))
@@ -193,6 +201,15 @@ func (c *call) read(addr uint64, buf []byte) (int, error) {
 		return 0, nil
 	}
 	return unix.ProcessVMReadv(c.tid, []unix.Iovec{{Base: &buf[0], Len: uint64(len(buf))}}, []unix.RemoteIovec{{Base: uintptr(addr), Len: len(buf)}}, 0)
+}
+
+// write copies into the process's memory.
+func (c *call) write(addr uint64, data []byte) error {
+	if err := c.waiting(); err != nil || len(data) == 0 {
+		return err
+	}
+	_, err := unix.ProcessVMWritev(c.tid, []unix.Iovec{{Base: &data[0], Len: uint64(len(data))}}, []unix.RemoteIovec{{Base: uintptr(addr), Len: len(data)}}, 0)
+	return err
 }
 
 // fill copies exactly len(buf) bytes.

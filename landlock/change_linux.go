@@ -2,6 +2,7 @@ package landlock
 
 import (
 	"errors"
+	"io/fs"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -22,7 +23,9 @@ func (c *call) permit(free bool, f File, kind Change, run func() error) error {
 
 // create makes a new name in a folder.
 func (c *call) create(e entry, kind Change, do func(dir int) error) error {
-	if kind == Special {
+	// Threads share one umask, and containers forbid unsharing it.
+	umask := c.umask()
+	if kind == Special || umask != c.umasks.own {
 		c.names.Lock()
 		defer c.names.Unlock()
 	} else {
@@ -35,18 +38,17 @@ func (c *call) create(e entry, kind Change, do func(dir int) error) error {
 	} else if f.Exists {
 		return unix.EEXIST
 	}
-	umask := c.umask()
 	return c.permit(dir.free, f, kind, func() error {
-		return c.apply(func(fds []int) error {
-			unix.Umask(umask) // of this thread alone
-			return do(fds[0])
-		}, dir)
+		if umask != c.umasks.own {
+			defer unix.Umask(unix.Umask(umask))
+		}
+		return c.apply(func(fds []int) error { return do(fds[0]) }, dir)
 	})
 }
 
 // modify changes a file that exists.
 func (c *call) modify(o *object, kind Change, change func(fds []int) error) error {
-	if o.inProc != "" {
+	if o.inProc != "" || kind == Attributes && o.Mode&fs.ModeDevice != 0 && !within(o.Path, "/dev/pts") {
 		return unix.EPERM
 	}
 	c.names.RLock()

@@ -10,6 +10,9 @@ import (
 
 // Dial connects to a TCP server that listens inside the run.
 func (b *Broker) Dial(to netip.AddrPort) (net.Conn, error) {
+	if b.plan.Shared {
+		return net.Dial("tcp", to.String())
+	}
 	var domain int
 	var addr unix.Sockaddr
 	if to.Addr().Is4() {

@@ -1,7 +1,6 @@
 package landlock
 
 import (
-	"errors"
 	"os"
 	"runtime"
 	"slices"
@@ -51,7 +50,8 @@ func (c *call) confine(rulesetArg uint64) error {
 
 // serveDomain never unlocks its thread, which therefore ends with it.
 func serveDomain(rulesets []*os.File, jobs <-chan func(), ready chan<- error) {
-	err := errors.Join(ownThread(), unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+	runtime.LockOSThread()
+	err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
 	for _, ruleset := range rulesets {
 		if err == nil {
 			err = ll.LandlockRestrictSelf(int(ruleset.Fd()), 0)
@@ -70,7 +70,7 @@ func (c *call) within(f func() error) error {
 	if !c.confined.Load() {
 		return f()
 	}
-	n := c.processes.get(tagOf(c.tid))
+	n := c.processes.get(c.processes.tagOf(c.tid))
 	if n == nil || n.domain == nil {
 		return f()
 	}

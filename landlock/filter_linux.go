@@ -21,7 +21,7 @@ const joinOption = 0x524f4e54 // "RONT"
 // Restrict drops every capability of the calling process and puts it, with all
 // that it starts, under the filter. It returns the descriptor for NewBroker;
 // until a broker serves it, opening a file blocks.
-func Restrict() (listener int, err error) {
+func Restrict(p Plan) (listener int, err error) {
 	// The kernel writes a core file by name, behind the broker's back.
 	if err := unix.Setrlimit(unix.RLIMIT_CORE, &unix.Rlimit{}); err != nil {
 		return -1, fmt.Errorf("turn off core files: %w", err)
@@ -29,12 +29,17 @@ func Restrict() (listener int, err error) {
 	if err := dropCapabilities(); err != nil {
 		return -1, err
 	}
+	if p.Shared {
+		if err := enterDomain(p); err != nil {
+			return -1, err
+		}
+	}
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
 		return -1, fmt.Errorf("set no_new_privs: %w", err)
 	}
-	code := filter()
+	code := filter(p.Shared)
 	prog := unix.SockFprog{Len: uint16(len(code)), Filter: &code[0]}
 	// Without WAIT_KILLABLE_RECV a signal would make the process repeat a call
 	// that the broker has already made.
@@ -73,7 +78,7 @@ func Join(request []byte) (bool, error) {
 
 type program = []unix.SockFilter
 
-func filter() program {
+func filter(shared bool) program {
 	var (
 		allow   = ret(unix.SECCOMP_RET_ALLOW)
 		ask     = ret(unix.SECCOMP_RET_USER_NOTIF)
@@ -90,6 +95,9 @@ func filter() program {
 		code = slices.Concat(code, jump(unix.BPF_JEQ, uint32(nr), 0, len(block)), block)
 	}
 
+	if shared {
+		sharedFilter(on, ask, allow)
+	}
 	// An O_PATH descriptor reads nothing; to use it is another call.
 	on(unix.SYS_OPENAT, ifAny(2, unix.O_PATH, allow), ask)
 	on(unix.SYS_SENDTO, ifNull(4, allow), ask)

@@ -138,8 +138,12 @@ func (c *call) bindFrom(root, cwd, sock int, addr []byte) error {
 	return c.enter("mnt",
 		sys(unix.SYS_FCHDIR, num(root)), sys(unix.SYS_CHROOT, str(".")), sys(unix.SYS_FCHDIR, num(cwd)),
 		capabilities(0),
-		sys(unix.SYS_BIND, num(sock), argument{data: addr}, num(len(addr))),
+		bindSocketStep(sock, addr),
 	)
+}
+
+func bindSocketStep(sock int, addr []byte) step {
+	return sys(unix.SYS_BIND, num(sock), argument{data: addr}, num(len(addr)))
 }
 
 // enter makes the steps with full privilege in one of the run's namespaces.

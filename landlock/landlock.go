@@ -13,22 +13,42 @@ package landlock
 
 import (
 	"io/fs"
+	"math/rand/v2"
 	"net/netip"
+	"os"
+	"strconv"
 	"time"
 
 	"github.com/rontye/rontye/flow"
 )
 
-// Private is a folder that exists only inside the run, for files that rontye
-// supplies.
-const Private = "/run/rontye"
-
-// Plan is the mount layout of a run.
+// Plan is how a tree is confined.
 type Plan struct {
+	// Shared means that the tree has no namespaces of its own.
+	Shared bool
+	// OpenNetwork, with Shared, lets its IP sockets reach the network.
+	OpenNetwork bool
+	// Private is the folder for the files that rontye supplies.
+	Private string
+	// Tag sets the run's processes apart from those of every other.
+	Tag uint64
 	// Writable folders exist, and their paths hold no symbolic link.
 	Writable []string
 	// Visible paths are read-only, and stay in sight although they lie in /run.
 	Visible []string
+}
+
+// NewPlan starts a plan for a tree in namespaces.
+func NewPlan() Plan {
+	return Plan{Private: "/run/rontye", Tag: (8 + rand.Uint64N(1<<30)) << 29}
+}
+
+// Runtime is the run's own XDG runtime folder.
+func (p Plan) Runtime() string {
+	if p.Shared {
+		return p.Private + "/user"
+	}
+	return "/run/user/" + strconv.Itoa(os.Getuid())
 }
 
 // View is a file that the run sees at Path, whatever the host has there.
@@ -36,6 +56,9 @@ type View struct {
 	Path    string
 	Content []byte
 	Mode    fs.FileMode // 0644 if zero
+	// Mounted means that it is no use unless stat shows it too. Without
+	// namespaces such a view is left out, and any other is served at open.
+	Mounted bool
 }
 
 // ID tells files apart, whatever their names.
@@ -110,6 +133,10 @@ type Hooks struct {
 	// Tag is given each IP socket before it reaches dst, with the id that
 	// Broker.Process turns into its process.
 	Tag func(sock int, id uint32, dst netip.AddrPort) error
+	// Without namespaces, Connect connects each IP socket and Packet takes each
+	// datagram. own tells the tree's sockets by their inode.
+	Connect func(sock int, p *flow.Process, dst netip.AddrPort, own func(inode uint64) bool) error
+	Packet  func(flow.Packet)
 	// Serving is told of each TCP port that the tree is about to listen on, and
 	// of each UDP port that it binds.
 	Serving func(p *flow.Process, port uint16, proto flow.Proto)

@@ -53,6 +53,9 @@ func (c *call) locate(fd int) (*object, error) {
 		o.free = true
 		return o, nil
 	}
+	if isProc(fd, &st) && c.isForeignProc(o) {
+		return nil, unix.EACCES
+	}
 	if c.nested.Load() && !c.finds(o.Path, o) {
 		if err := c.translate(o); err != nil || o.free {
 			return o, err
@@ -61,8 +64,31 @@ func (c *call) locate(fd int) (*object, error) {
 	if within(o.Path, "/proc") {
 		o.inProc = filepath.Join("/", o.Path[len("/proc"):])
 	}
-	o.free = o.inProc != "" || within(o.Path, "/dev") && c.onOwn(o, "/dev") || within(o.Path, "/run") && within(o.Path, runtimeDir()) && c.onOwn(o, "/run")
+	if c.plan.Shared {
+		return o, c.locateShared(o)
+	}
+	o.free = o.inProc != "" || within(o.Path, "/dev") && c.onOwn(o, "/dev") || within(o.Path, "/run") && within(o.Path, c.plan.Runtime()) && c.onOwn(o, "/run")
 	return o, nil
+}
+
+func isProc(fd int, st *unix.Statx_t) bool {
+	return st.Dev_major == 0 && fsType(fd) == unix.PROC_SUPER_MAGIC
+}
+
+// isForeignProc reports whether o lies in a /proc that the host has mounted in
+// some other place. There the broker could open its own memory.
+func (c *call) isForeignProc(o *object) bool {
+	if c.onOwn(o, "/proc") && (c.nested.Load() || within(o.Path, "/proc")) {
+		return false
+	}
+	return !c.nested.Load() || c.isMounted(o)
+}
+
+// isMounted reports whether the run's own mounts may hold o's file system.
+func (c *call) isMounted(o *object) bool {
+	mounts, err := readMounts(c.init)
+	dev := fmt.Sprintf("%d:%d", o.stat.Dev_major, o.stat.Dev_minor)
+	return err != nil || slices.ContainsFunc(mounts, func(m mount) bool { return m.dev == dev })
 }
 
 // onOwn tells the run's own file system at dir, and devices, from a folder of
@@ -77,9 +103,7 @@ func (c *call) onOwn(o *object, dir string) bool {
 
 // isMemory tells a memfd from a file that is merely named like one.
 func (c *call) isMemory(fd int, o *object) bool {
-	mounts, err := readMounts(c.init)
-	dev := fmt.Sprintf("%d:%d", o.stat.Dev_major, o.stat.Dev_minor)
-	return err == nil && fsType(fd) == unix.TMPFS_MAGIC && !slices.ContainsFunc(mounts, func(m mount) bool { return m.dev == dev })
+	return fsType(fd) == unix.TMPFS_MAGIC && !c.isMounted(o)
 }
 
 // finds reports whether path leads to o in the run's own mounts.

@@ -7,14 +7,10 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
 )
-
-// runtimeDir is the user's XDG runtime folder, of which a run has its own.
-func runtimeDir() string { return "/run/user/" + strconv.Itoa(os.Getuid()) }
 
 // bind is a copy of a mount tree, taken before its place is covered.
 type bind struct {
@@ -58,7 +54,7 @@ func Mount(p Plan) error {
 			return err
 		}
 	}
-	if err := mountOwn(); err != nil {
+	if err := mountOwn(p); err != nil {
 		return err
 	}
 	for _, b := range slices.Concat(devices, visible, late) {
@@ -79,7 +75,7 @@ func within(path, dir string) bool {
 	return ok && (rest == "" || rest[0] == '/' || dir == "/")
 }
 
-func mountOwn() error {
+func mountOwn(p Plan) error {
 	const plain = unix.MS_NOSUID | unix.MS_NODEV
 	for _, m := range []struct {
 		kind, path string
@@ -99,7 +95,7 @@ func mountOwn() error {
 		}
 	}
 	return errors.Join(
-		os.Mkdir(Private, 0o755), os.Mkdir("/run/user", 0o755), os.Mkdir(runtimeDir(), 0o700), os.Mkdir("/dev/shm", 0o755),
+		os.Mkdir(p.Private, 0o755), os.Mkdir("/run/user", 0o755), os.Mkdir(p.Runtime(), 0o700), os.Mkdir("/dev/shm", 0o755),
 		os.Symlink("pts/ptmx", "/dev/ptmx"), os.Symlink("/proc/self/fd", "/dev/fd"),
 		os.Symlink("fd/0", "/dev/stdin"), os.Symlink("fd/1", "/dev/stdout"), os.Symlink("fd/2", "/dev/stderr"),
 	)

@@ -91,7 +91,7 @@ func (c *call) openPlain(p place, flags int) error {
 		return err
 	}
 	o := &object{fd: fd, File: c.file(path, &st, fd)}
-	if o.ID == c.stdio[0] {
+	if _, isView := c.views.served(path); isView || o.ID == c.stdio[0] || o.Mode&(fs.ModeDevice|fs.ModeIrregular) != 0 || isProc(fd, &st) {
 		return errUnusual
 	}
 	o.Asked = filepath.Base(path)
@@ -141,6 +141,9 @@ func (c *call) openExisting(pinned int, asked string, flags int) error {
 	case o.isTerminalAlias():
 		return c.openTerminal(flags)
 	}
+	if content, isView := c.views.served(o.Path); isView && !writes {
+		return c.giveContent(content, o.Mode, flags)
+	}
 	// What the user connected to the run may be opened again, the same way.
 	granted := o.free || writes && !reads && (o.ID == c.stdio[1] || o.ID == c.stdio[2]) || !writes && o.ID == c.stdio[0]
 	if o.Asked = asked; reads && !granted {
@@ -171,7 +174,10 @@ func (c *call) openExisting(pinned int, asked string, flags int) error {
 	if o.Mode&fs.ModeNamedPipe != 0 && flags&unix.O_NONBLOCK == 0 && (err == nil || errors.Is(err, unix.ENXIO)) {
 		c.later = func() (int, error) { return 0, c.openFIFO(o, fd, flags) }
 		return nil
-	} else if err != nil {
+	} else if err == nil && o.isTerminalMaker() {
+		err = c.Adopt(fd)
+	}
+	if err != nil {
 		return err
 	}
 	return c.give(fd, flags)
@@ -288,6 +294,9 @@ func (c *call) openTerminal(flags int) error {
 // isRunTerminal guards against a link, planted by a sandbox inside, that leads
 // the broker to a terminal of the host.
 func (c *call) isRunTerminal(st *unix.Statx_t) bool {
+	if c.plan.Shared {
+		return c.made.has(idOf(st))
+	}
 	host, err := statAt(c.hostRoot, "dev/pts")
 	return err != nil || idOf(&host).Dev != idOf(st).Dev
 }
@@ -312,12 +321,15 @@ func (c *call) giveContent(content []byte, mode fs.FileMode, flags int) error {
 	return c.give(fd, flags)
 }
 
+// addFD is struct seccomp_notif_addfd.
+type addFD struct {
+	id                          uint64
+	flags, src, target, fdFlags uint32
+}
+
 // give answers the call with a copy of fd.
 func (c *call) give(fd, flags int) error {
-	add := struct {
-		id                          uint64
-		flags, src, target, fdFlags uint32
-	}{id: c.id, src: uint32(fd), fdFlags: uint32(flags & unix.O_CLOEXEC)}
+	add := addFD{id: c.id, src: uint32(fd), fdFlags: uint32(flags & unix.O_CLOEXEC)}
 	// While the broker has a file open for writing it cannot be executed, and
 	// locks taken on it last. So a writer is answered only after the close.
 	if flags&unix.O_ACCMODE == unix.O_RDONLY {

@@ -2,6 +2,7 @@ package landlock
 
 import (
 	"errors"
+	"io"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -18,7 +19,6 @@ import (
 // keeps the tree from changing it.
 const (
 	tagResource = unix.RLIMIT_LOCKS
-	tagBase     = 1 << 32 // so that a program that reads the limit finds plenty
 	maxID       = 1<<29 - 1
 
 	maxArgs     = 4096
@@ -34,21 +34,23 @@ type node struct {
 }
 
 type tracker struct {
-	hard    uint64
-	mu      sync.RWMutex
-	nodes   map[uint32]*node
-	last    uint32
-	sweepAt int
+	base, hard uint64
+	proc       int
+	mu         sync.RWMutex
+	nodes      map[uint32]*node
+	last       uint32
+	sweepAt    int
 }
 
-func (t *tracker) start() error {
+func (t *tracker) start(base uint64, proc int) error {
 	var limit unix.Rlimit
 	if err := unix.Getrlimit(tagResource, &limit); err != nil {
 		return err
 	}
-	if limit.Max < tagBase+maxID {
+	if limit.Max < base+maxID {
 		return errors.New("processes cannot be told apart while file locks are limited (ulimit -Hx)")
 	}
+	t.base, t.proc = base, proc
 	t.hard, t.nodes, t.sweepAt = limit.Max, map[uint32]*node{}, 2048
 	return nil
 }
@@ -60,12 +62,12 @@ func (t *tracker) get(id uint32) *node {
 }
 
 // tagOf returns the id that a thread carries, or 0.
-func tagOf(tid int) uint32 {
+func (t *tracker) tagOf(tid int) uint32 {
 	var limit unix.Rlimit
-	if unix.Prlimit(tid, tagResource, nil, &limit) != nil || limit.Cur-tagBase > maxID {
+	if unix.Prlimit(tid, tagResource, nil, &limit) != nil || limit.Cur-t.base > maxID {
 		return 0
 	}
-	return uint32(limit.Cur - tagBase)
+	return uint32(limit.Cur - t.base)
 }
 
 // tag gives a thread's process a new node.
@@ -78,7 +80,46 @@ func (t *tracker) tag(tid int, p *flow.Process, d *domain) (*node, error) {
 		go t.sweep()
 	}
 	t.mu.Unlock()
-	return n, unix.Prlimit(tid, tagResource, &unix.Rlimit{Cur: tagBase + uint64(n.id), Max: t.hard}, nil)
+	return n, unix.Prlimit(tid, tagResource, &unix.Rlimit{Cur: t.base + uint64(n.id), Max: t.hard}, nil)
+}
+
+// each visits the tree's processes, and reports whether it could list them.
+func (t *tracker) each(visit func(pid int, id uint32)) bool {
+	fd, err := unix.Openat(t.proc, ".", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return false
+	}
+	dir := os.NewFile(uintptr(fd), "/proc")
+	defer dir.Close()
+	return t.eachIn(dir, visit)
+}
+
+func (t *tracker) eachIn(proc *os.File, visit func(pid int, id uint32)) bool {
+	_, errSeek := proc.Seek(0, io.SeekStart)
+	names, err := proc.Readdirnames(-1)
+	for _, name := range names {
+		if pid, err := strconv.Atoi(name); err == nil {
+			if id := t.tagOf(pid); id != 0 {
+				visit(pid, id)
+			}
+		}
+	}
+	return errSeek == nil && err == nil
+}
+
+// Kill ends the processes of a tree that has no PID namespace to end them. proc
+// is /proc, opened while that was possible.
+func (p Plan) Kill(proc *os.File) {
+	t := &tracker{base: p.Tag}
+	// What a process forks while the list is read is caught in the next round.
+	killed := map[int]bool{}
+	for before := -1; len(killed) > before; {
+		before = len(killed)
+		t.eachIn(proc, func(pid int, _ uint32) {
+			killed[pid] = true
+			_ = unix.Kill(pid, unix.SIGKILL) // it may have ended
+		})
+	}
 }
 
 // sweep forgets nodes that no process has carried for a while. One miss is not
@@ -86,16 +127,11 @@ func (t *tracker) tag(tid int, p *flow.Process, d *domain) (*node, error) {
 // accepted after it has gone.
 func (t *tracker) sweep() {
 	live := map[uint32]bool{}
-	entries, err := os.ReadDir("/proc")
-	for _, e := range entries {
-		if pid, err := strconv.Atoi(e.Name()); err == nil {
-			live[tagOf(pid)] = true
-		}
-	}
+	listed := t.each(func(_ int, id uint32) { live[id] = true })
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for id, n := range t.nodes {
-		if n.unseen++; live[id] || err != nil {
+		if n.unseen++; live[id] || !listed {
 			n.unseen = 0
 		} else if n.unseen == 3 {
 			delete(t.nodes, id)
@@ -106,7 +142,7 @@ func (t *tracker) sweep() {
 
 // node returns the calling process's node, or nil if it is not known.
 func (c *call) node() *node {
-	n := c.processes.get(tagOf(c.tid))
+	n := c.processes.get(c.processes.tagOf(c.tid))
 	// Signal 0 only asks whether the thread belongs to that process.
 	if n == nil || n.process.PID == c.tid || unix.Tgkill(n.process.PID, c.tid, 0) == nil {
 		return n
@@ -166,7 +202,7 @@ func (c *call) exec(arg pathArg, argv uint64, flags int) error {
 	}
 	p.Args = c.arguments(argv)
 	var d *domain
-	if parent := c.processes.get(tagOf(c.tid)); parent != nil {
+	if parent := c.processes.get(c.processes.tagOf(c.tid)); parent != nil {
 		p.Parent, d = image(parent.process), parent.domain
 	}
 	if err := c.waiting(); err != nil {

@@ -95,9 +95,9 @@ func (c *call) pin(p place, follow bool) (int, error) {
 		return fd, err
 	}
 	// The kernel can follow ordinary links too. Only its failure proves
-	// nothing, as /proc/self does not exist for the broker.
+	// nothing, nor does a result in /proc, where self is not the process.
 	how.Resolve = how.Resolve&^unix.RESOLVE_NO_SYMLINKS | unix.RESOLVE_NO_MAGICLINKS | c.resolve
-	if fd, err := c.hold(unix.Openat2(p.base, p.path, &how)); err == nil {
+	if fd, err := c.hold(unix.Openat2(p.base, p.path, &how)); err == nil && fsType(fd) != unix.PROC_SUPER_MAGIC {
 		return fd, nil
 	}
 	return c.walk(p, follow)
@@ -139,6 +139,11 @@ func (c *call) walk(p place, follow bool) (int, error) {
 		case target == "":
 			step(at, name, unix.O_NOFOLLOW)
 		case magic:
+			// Its process may be one that the caller must not look into.
+			if _, err := c.locate(at); err != nil {
+				unix.Close(at)
+				return -1, err
+			}
 			step(at, name, 0)
 		default:
 			if target[0] == '/' {
@@ -189,8 +194,7 @@ func (c *call) idsIn(dir int) (pid, tid string) {
 	if unix.Fstatat(c.proc, c.procPath("ns/pid"), &own, 0) != nil {
 		return "", ""
 	}
-	// The first ids are the host's, whose /proc the run never sees.
-	for i := 1; i < min(len(pids), len(tids)); i++ {
+	for i := 0; i < min(len(pids), len(tids)); i++ {
 		if unix.Fstatat(dir, pids[i]+"/ns/pid", &found, 0) == nil && found.Ino == own.Ino {
 			pid, tid = pids[i], tids[i]
 		}

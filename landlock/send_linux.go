@@ -63,24 +63,20 @@ func (c *call) send() (int, error) {
 		if err != nil && i > 0 {
 			return i, nil
 		}
-		if n, err = c.sent(i, n, err); err != nil || i == len(headers)-1 {
+		if n, err = c.transferred(i, n, err); err != nil || i == len(headers)-1 {
 			return n, err
 		}
 	}
 	return 0, nil
 }
 
-// sent turns the outcome of message i into the call's result.
-func (c *call) sent(i, n int, err error) (int, error) {
-	if err != nil || c.nr != unix.SYS_SENDMMSG {
+// transferred turns the outcome of message i into the call's result.
+func (c *call) transferred(i, n int, err error) (int, error) {
+	if err != nil || c.nr != unix.SYS_SENDMMSG && c.nr != unix.SYS_RECVMMSG {
 		return n, err
 	}
-	size := binary.NativeEndian.AppendUint32(nil, uint32(n))
-	at := uintptr(c.args[1]) + uintptr(i)*unsafe.Sizeof(header{}) + unsafe.Offsetof(header{}.sent)
-	if err = c.waiting(); err == nil {
-		_, err = unix.ProcessVMWritev(c.tid, []unix.Iovec{{Base: &size[0], Len: 4}}, []unix.RemoteIovec{{Base: at, Len: 4}}, 0)
-	}
-	return i + 1, err
+	at := uintptr(i)*unsafe.Sizeof(header{}) + unsafe.Offsetof(header{}.sent)
+	return i + 1, c.write(c.args[1]+uint64(at), memory([]uint32{uint32(n)}))
 }
 
 // sendRest finishes the first message on a blocking socket that took n bytes.
@@ -99,15 +95,15 @@ func (c *call) sendRest(s socket, m message, n, flags int) (int, error) {
 	if n > 0 {
 		err = nil
 	}
-	return c.sent(0, n, err)
+	return c.transferred(0, n, err)
 }
 
 func (c *call) headers() (headers []header, flags int, err error) {
 	a := c.args
 	switch c.nr {
-	case unix.SYS_SENDTO:
+	case unix.SYS_SENDTO, unix.SYS_RECVFROM:
 		headers, flags = []header{{name: a[4], nameLen: a[5]}}, int(int32(a[3]))
-	case unix.SYS_SENDMSG:
+	case unix.SYS_SENDMSG, unix.SYS_RECVMSG:
 		headers, flags = make([]header, 1), int(int32(a[2]))
 		err = c.fill(a[1], memory(headers)[:unix.SizeofMsghdr])
 	default:
@@ -122,27 +118,32 @@ func (c *call) headers() (headers []header, flags int, err error) {
 	return headers, flags, err
 }
 
+func (c *call) vectors(h header) ([]vector, error) {
+	if c.nr == unix.SYS_SENDTO || c.nr == unix.SYS_RECVFROM {
+		return []vector{{c.args[1], c.args[2]}}, nil
+	} else if h.vectorLen > maxVectors {
+		return nil, unix.EMSGSIZE
+	}
+	vectors := make([]vector, h.vectorLen)
+	return vectors, c.fill(h.vectors, memory(vectors))
+}
+
+// gather copies a message's data, up to limit bytes.
+func (c *call) gather(h header, limit int) (data []byte, err error) {
+	vectors, err := c.vectors(h)
+	for i := 0; i < len(vectors) && err == nil; i++ {
+		var part []byte
+		part, err = c.bytes(vectors[i].base, min(vectors[i].size, uint64(limit-len(data))))
+		data = append(data, part...)
+	}
+	return data, err
+}
+
 func (c *call) message(s socket, h header) (m message, err error) {
-	if h.vectorLen > maxVectors || h.controlLen > maxControl {
+	if m.data, err = c.gather(h, maxSend); err != nil {
+		return m, err
+	} else if h.controlLen > maxControl || len(m.data) == maxSend && s.kind != unix.SOCK_STREAM {
 		return m, unix.EMSGSIZE
-	}
-	vectors := []vector{{c.args[1], c.args[2]}}
-	if c.nr != unix.SYS_SENDTO {
-		vectors = make([]vector, h.vectorLen)
-		if err := c.fill(h.vectors, memory(vectors)); err != nil {
-			return m, err
-		}
-	}
-	for _, v := range vectors {
-		size := min(v.size, uint64(maxSend-len(m.data)))
-		if size < v.size && s.kind != unix.SOCK_STREAM {
-			return m, unix.EMSGSIZE
-		}
-		part, err := c.bytes(v.base, size)
-		if err != nil {
-			return m, err
-		}
-		m.data = append(m.data, part...)
 	}
 	// With an address, netlink would go by the broker's privileges alone.
 	if s.domain != unix.AF_NETLINK {

@@ -10,7 +10,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -110,7 +109,7 @@ func (c *call) route(s socket, addr []byte) ([]byte, error) {
 	} else if o.Mode&fs.ModeSocket == 0 {
 		return nil, unix.ECONNREFUSED
 	}
-	if !c.sockets.has(o.ID) {
+	if !c.made.has(o.ID) {
 		if err := c.hooks.Rules.Connect(c.caller, o.File); err != nil {
 			return nil, err
 		}
@@ -132,19 +131,27 @@ func (c *call) connect(fd, addrArg, size uint64) error {
 		return err
 	}
 	addr, err := c.address(addrArg, size)
-	if err == nil {
-		addr, err = c.route(s, addr)
-	}
 	if err != nil {
 		return err
 	}
-	connect := func() (int, error) { return 0, c.within(func() error { return s.call(unix.SYS_CONNECT, addr) }) }
-	if s.kind != unix.SOCK_DGRAM && s.blocks() {
-		c.later = connect
-		return nil
+	return c.connectSocket(s, addr)
+}
+
+func (c *call) connectSocket(s socket, addr []byte) error {
+	addr, err := c.route(s, addr)
+	if err != nil {
+		return err
 	}
-	_, err = connect()
-	return err
+	return c.unlessBlocking(s, func() error { return c.within(func() error { return s.call(unix.SYS_CONNECT, addr) }) })
+}
+
+// unlessBlocking connects now, or later if that could keep a worker waiting.
+func (c *call) unlessBlocking(s socket, connect func() error) error {
+	if s.kind == unix.SOCK_DGRAM || !s.blocks() {
+		return connect()
+	}
+	c.later = func() (int, error) { return 0, connect() }
+	return nil
 }
 
 func (c *call) bind(fd, addrArg, size uint64) error {
@@ -156,6 +163,10 @@ func (c *call) bind(fd, addrArg, size uint64) error {
 	if err != nil {
 		return err
 	}
+	return c.bindSocket(s, addr)
+}
+
+func (c *call) bindSocket(s socket, addr []byte) (err error) {
 	if path := socketPath(addr); s.domain == unix.AF_UNIX && path != "" {
 		return c.bindPath(s, addr, path)
 	}
@@ -177,16 +188,19 @@ func (c *call) listen(fd uint64) error {
 }
 
 func (c *call) serving(s socket, proto flow.Proto) {
-	var port int
-	switch sa, _ := unix.Getsockname(s.fd); sa := sa.(type) {
+	if port := localAddress(s.fd).Port(); port != 0 {
+		c.hooks.Serving(c.caller(), port, proto)
+	}
+}
+
+func localAddress(sock int) netip.AddrPort {
+	switch sa, _ := unix.Getsockname(sock); sa := sa.(type) {
 	case *unix.SockaddrInet4:
-		port = sa.Port
+		return netip.AddrPortFrom(netip.AddrFrom4(sa.Addr), uint16(sa.Port))
 	case *unix.SockaddrInet6:
-		port = sa.Port
+		return netip.AddrPortFrom(netip.AddrFrom16(sa.Addr), uint16(sa.Port))
 	}
-	if port != 0 {
-		c.hooks.Serving(c.caller(), uint16(port), proto)
-	}
+	return netip.AddrPort{}
 }
 
 // bindPath creates a socket file. Programs read the address back, so it must be
@@ -209,62 +223,22 @@ func (c *call) bindPath(s socket, addr []byte, path string) error {
 		if again, err := c.entry(p); err != nil || !sameMountedFile(again.dir, e.dir) {
 			return unix.EAGAIN
 		}
-		if dir == e.dir {
+		if dir == e.dir && !c.plan.Shared {
 			err = c.bindFrom(root, p.base, s.fd, addr)
 		} else if path[0] == '/' {
 			err = s.call(unix.SYS_BIND, addr)
+		} else if dir == e.dir {
+			err = runHelper(sys(unix.SYS_FCHDIR, num(p.base)), bindSocketStep(s.fd, addr))
 		} else {
-			err = errors.Join(unix.Fchdir(dir), s.call(unix.SYS_BIND, append(addr[:2:2], e.name...)), unix.Chdir("/"))
+			err = runHelper(sys(unix.SYS_FCHDIR, num(dir)), bindSocketStep(s.fd, append(addr[:2:2], e.name...)))
 		}
 		if err != nil {
 			return err
 		}
-		return c.sockets.add(dir, e.name)
+		return c.made.add(dir, e.name)
 	})
 	if errors.Is(err, unix.EEXIST) {
 		return unix.EADDRINUSE
 	}
 	return err
-}
-
-// socketSet holds the socket files that the run made. Each stays pinned, or a
-// socket of the host could be given the same inode number.
-type socketSet struct {
-	mu      sync.Mutex
-	pinned  map[ID]int
-	sweepAt int
-}
-
-func (s *socketSet) add(dir int, name string) error {
-	fd, err := unix.Openat(dir, name, pinFlags|unix.O_NOFOLLOW, 0)
-	if err != nil {
-		return err
-	}
-	st, err := statFD(fd)
-	if err != nil {
-		return errors.Join(err, unix.Close(fd))
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.pinned == nil {
-		s.pinned = map[ID]int{}
-	}
-	if len(s.pinned) >= s.sweepAt {
-		for id, old := range s.pinned {
-			if st, err := statFD(old); err != nil || st.Nlink == 0 {
-				unix.Close(old)
-				delete(s.pinned, id)
-			}
-		}
-		s.sweepAt = 2*len(s.pinned) + 16
-	}
-	s.pinned[idOf(&st)] = fd
-	return nil
-}
-
-func (s *socketSet) has(id ID) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	_, ok := s.pinned[id]
-	return ok
 }

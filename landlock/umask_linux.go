@@ -7,6 +7,8 @@ import (
 
 // umasks saves reading a thread's status for each file that it creates.
 type umasks struct {
+	own int // the broker's
+
 	mu       sync.Mutex
 	byThread map[int]int
 	// The entries hold from one time to the other. A change takes effect a little

@@ -17,12 +17,32 @@ import (
 type viewSet struct {
 	mu    sync.Mutex
 	count int
+	// byPath holds the views of a tree that has no mounts of its own.
+	byPath sync.Map
+}
+
+func (s *viewSet) served(path string) ([]byte, bool) {
+	v, ok := s.byPath.Load(path)
+	content, _ := v.([]byte)
+	return content, ok
+}
+
+// serve is Show without mounts.
+func (b *Broker) serve(views []View) (err error) {
+	for _, v := range views {
+		if within(v.Path, b.plan.Private) {
+			err = errors.Join(err, os.MkdirAll(filepath.Dir(v.Path), 0o700), os.WriteFile(v.Path, v.Content, cmp.Or(v.Mode, 0o644)))
+		} else if !v.Mounted {
+			b.views.byPath.Store(v.Path, v.Content)
+		}
+	}
+	return err
 }
 
 // Show adds views to the run. Sandboxes already running inside do not see them.
 func (b *Broker) Show(views []View) error {
-	if len(views) == 0 {
-		return nil
+	if len(views) == 0 || b.plan.Shared {
+		return b.serve(views)
 	}
 	b.views.mu.Lock()
 	defer b.views.mu.Unlock()
@@ -87,7 +107,7 @@ func (b *Broker) stage(root *os.Root, v View) (steps []step, alone bool, err err
 		return nil, false, write(v.Path)
 	}
 	b.views.count++
-	backing := Private + "/.views/" + strconv.Itoa(b.views.count)
+	backing := b.plan.Private + "/.views/" + strconv.Itoa(b.views.count)
 	if nearest == v.Path {
 		return []step{bindStep(backing, v.Path)}, false, write(backing)
 	}

@@ -73,12 +73,6 @@ func (p *pool) oversee(hire func()) {
 	}
 }
 
-// ownThread gives the goroutine a thread with a umask of its own, for good.
-func ownThread() error {
-	runtime.LockOSThread()
-	return unix.Unshare(unix.CLONE_FS)
-}
-
 // notification is struct seccomp_notif.
 type notification struct {
 	id    uint64
@@ -91,9 +85,6 @@ type notification struct {
 }
 
 func (b *Broker) work() error {
-	if err := ownThread(); err != nil {
-		return err
-	}
 	blockSignals() // for good: see give
 	p, page := &b.pool, make([]byte, unix.PathMax)
 	for {

@@ -6,8 +6,6 @@ import (
 	"net/netip"
 	"os"
 	"sync"
-	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -20,15 +18,8 @@ type Namespace struct {
 	process func(id uint32) *flow.Process
 	inside  diag
 	host    diag
-	queues  []queue
+	queues  queues
 	raws    []*os.File
-	loops   sync.WaitGroup
-}
-
-// queue is a socket, and the function that takes one item from it.
-type queue struct {
-	file *os.File
-	take func(fd int) error
 }
 
 var _ Capture = (*Namespace)(nil)
@@ -48,16 +39,29 @@ func Open(s *Sockets, process func(id uint32) *flow.Process) (*Namespace, error)
 // kernel, as programs that wait for a port or try ::1 first expect.
 func (n *Namespace) Tag(sock int, id uint32, dst netip.AddrPort) error {
 	mark := id & markID
-	if addr := dst.Addr().Unmap(); addr.IsLoopback() || addr.IsUnspecified() {
+	if dst = meant(dst); dst.Addr().IsLoopback() {
 		proto, err := unix.GetsockoptInt(sock, unix.SOL_SOCKET, unix.SO_PROTOCOL)
 		if err != nil {
 			return err
 		}
-		if n.forHost(proto, netip.AddrPortFrom(addr, dst.Port())) {
+		if n.forHost(proto, dst) {
 			mark |= markHost
 		}
 	}
 	return unix.SetsockoptInt(sock, unix.SOL_SOCKET, unix.SO_MARK, int(mark))
+}
+
+const dnsPort = 53
+
+// meant is the address that the kernel would send to.
+func meant(dst netip.AddrPort) netip.AddrPort {
+	addr := dst.Addr().Unmap()
+	if addr == netip.IPv4Unspecified() {
+		addr = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	} else if addr.IsUnspecified() {
+		addr = netip.IPv6Loopback()
+	}
+	return netip.AddrPortFrom(addr, dst.Port())
 }
 
 func (n *Namespace) forHost(proto int, dst netip.AddrPort) bool {
@@ -66,16 +70,11 @@ func (n *Namespace) forHost(proto int, dst netip.AddrPort) bool {
 	}
 	v4 := netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), dst.Port())
 	v6 := netip.AddrPortFrom(netip.IPv6Loopback(), dst.Port())
-	if dst.Addr() == netip.IPv4Unspecified() {
-		dst = v4
-	} else if dst.Addr().IsUnspecified() {
-		dst = v6
-	}
 	if n.inside.listens(proto, dst) || n.inside.listens(proto, v4) || n.inside.listens(proto, v6) {
 		return false
 	}
 	// The gateway answers for a resolver on loopback.
-	return dst.Port() == 53 || n.host.listens(proto, dst)
+	return dst.Port() == dnsPort || n.host.listens(proto, dst)
 }
 
 // Serve implements Capture.
@@ -84,31 +83,11 @@ func (n *Namespace) Serve(h flow.Handler) {
 		raw := os.NewFile(uintptr(s.Raw), "raw")
 		n.raws = append(n.raws, raw)
 		buf := sync.OnceValue(func() []byte { return make([]byte, 1<<16) })
-		n.watch(s.TCP, func(fd int) error { return n.accept(fd, h) })
-		n.watch(s.UDP, func(fd int) error { return n.readUDP(fd, buf(), raw, h) })
+		n.queues.watch(s.TCP, func(fd int) error { return n.accept(fd, h) })
+		n.queues.watch(s.UDP, func(fd int) error { return n.readUDP(fd, buf(), raw, h) })
 	}
 	buf := make([]byte, 8<<10)
-	n.watch(n.sockets.Dropped, func(fd int) error { return n.readDropped(fd, buf, h) })
-}
-
-func (n *Namespace) watch(fd int, take func(fd int) error) {
-	q := queue{os.NewFile(uintptr(fd), "capture"), take}
-	n.queues = append(n.queues, q)
-	conn, _ := q.file.SyscallConn() // fails only on a nil file
-	n.loops.Go(func() {
-		for {
-			var failed error
-			if conn.Read(func(fd uintptr) bool {
-				failed = take(int(fd))
-				return !errors.Is(failed, unix.EAGAIN)
-			}) != nil {
-				return
-			}
-			if failed != nil {
-				time.Sleep(10 * time.Millisecond) // out of descriptors or memory: flows wait
-			}
-		}
-	})
+	n.queues.watch(n.sockets.Dropped, func(fd int) error { return n.readDropped(fd, buf, h) })
 }
 
 func (n *Namespace) accept(listener int, h flow.Handler) error {
@@ -116,17 +95,14 @@ func (n *Namespace) accept(listener int, h flow.Handler) error {
 	if err != nil {
 		return err
 	}
-	file := os.NewFile(uintptr(fd), "flow")
-	defer file.Close()
-	mark, err := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_MARK)
+	mark, errMark := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_MARK)
+	conn, err := tcpConn(fd)
 	if err != nil {
 		return err
+	} else if errMark != nil {
+		return errors.Join(errMark, conn.Close())
 	}
-	conn, err := net.FileConn(file)
-	if err != nil {
-		return err
-	}
-	s := flow.Stream{Conn: conn.(*net.TCPConn), Process: n.process(uint32(mark) & markID)}
+	s := flow.Stream{Conn: conn, Process: n.process(uint32(mark) & markID)}
 	s.Dst = conn.LocalAddr().(*net.TCPAddr).AddrPort()
 	s.Dst = netip.AddrPortFrom(s.Dst.Addr().Unmap().WithZone(""), s.Dst.Port())
 	go h.ServeStream(s)
@@ -135,31 +111,9 @@ func (n *Namespace) accept(listener int, h flow.Handler) error {
 
 // Close implements Capture. The tree must have ended.
 func (n *Namespace) Close() error {
-	var err error
-	for _, q := range n.queues {
-		err = errors.Join(err, q.file.SetReadDeadline(time.Unix(1, 0)))
-	}
-	n.loops.Wait()
-	for _, q := range n.queues {
-		// What a process sent just before it exited is still to be seen.
-		for control(q.file, q.take) == nil {
-		}
-		err = errors.Join(err, q.file.Close())
-	}
+	err := n.queues.close()
 	for _, raw := range n.raws {
 		err = errors.Join(err, raw.Close())
 	}
 	return errors.Join(err, unix.Close(n.inside.fd), unix.Close(n.host.fd))
-}
-
-// control runs f on the descriptor of an open file.
-func control(file syscall.Conn, f func(fd int) error) error {
-	conn, err := file.SyscallConn()
-	if err != nil {
-		return err
-	}
-	if closed := conn.Control(func(fd uintptr) { err = f(int(fd)) }); closed != nil {
-		return closed
-	}
-	return err
 }

@@ -4,7 +4,8 @@
 // else, so it has no way out even with the rules gone or the gateway dead.
 // Every address is routed back to loopback, where nftables hands TCP and UDP to
 // transparent sockets. Prepare makes all this from inside the namespace; Open
-// serves those sockets from outside it.
+// serves those sockets from outside it. Loopback is for a machine that refuses
+// namespaces.
 package redirect
 
 import "github.com/rontye/rontye/flow"

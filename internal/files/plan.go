@@ -17,6 +17,7 @@ import (
 	"github.com/rontye/rontye/internal/files/plant"
 	"github.com/rontye/rontye/internal/gitrepo"
 	"github.com/rontye/rontye/internal/lock"
+	"github.com/rontye/rontye/internal/seal"
 	"github.com/rontye/rontye/landlock"
 )
 
@@ -109,6 +110,7 @@ func (p *Plan) planWrites(cfg *config.Config) {
 			p.add(&p.writes, entry{path: dir, effect: scratch, rule: "temp folder"})
 		}
 	}
+	p.add(&p.writes, entry{path: "/tmp/" + seal.PrivatePrefix, prefix: true, effect: readOnly, rule: ruleReadOnly})
 	p.addPlace(&p.writes, caches(), entry{effect: scratch, rule: ruleCaches})
 	for _, a := range agents.All() {
 		for _, at := range a.State {

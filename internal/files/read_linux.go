@@ -277,7 +277,7 @@ func (e *Enforcer) Exec(p *flow.Process, seen func(path string) []byte) (views [
 		e.views.content[path], e.views.staged[path] = shown, isGit(p)
 		e.views.mu.Unlock()
 		if info, err := os.Lstat(path); err == nil && !bytes.Equal(seen(path), shown) {
-			views = append(views, landlock.View{Path: path, Content: shown, Mode: info.Mode().Perm()})
+			views = append(views, landlock.View{Path: path, Content: shown, Mode: info.Mode().Perm(), Mounted: true})
 		}
 	}
 	return views

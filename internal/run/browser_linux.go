@@ -20,14 +20,14 @@ import (
 	"github.com/rontye/rontye/landlock"
 )
 
-const (
-	// opener is the run's browser. It does nothing: rontye sees it start.
-	opener   = landlock.Private + "/bin/xdg-open"
-	maxPages = 20
-)
+const maxPages = 20
+
+// opener is the run's browser. It does nothing: rontye sees it start.
+func (r *run) opener() string { return r.tree.Plan.Private + "/bin/xdg-open" }
 
 // addOpener makes the run's programs ask opener for a page.
 func (r *run) addOpener(in *inside) {
+	opener := r.opener()
 	in.views = append(in.views, landlock.View{Path: opener, Content: []byte("#!/bin/sh\n"), Mode: 0o755})
 	in.env = in.env.with("BROWSER=" + opener)
 	if path := in.env.get("PATH"); path != "" {
@@ -41,7 +41,7 @@ func (r *run) addOpener(in *inside) {
 
 // browse opens a page in the user's browser, so that a login can complete.
 func (r *run) browse(p *flow.Process) {
-	if p.Exe != opener || len(p.Args) != 2 {
+	if len(p.Args) != 2 || p.Exe != r.opener() {
 		return
 	}
 	page, err := url.Parse(p.Args[1])

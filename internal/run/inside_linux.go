@@ -3,7 +3,6 @@ package run
 import (
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -31,8 +30,8 @@ func (r *run) furnish(env environ) (in inside) {
 		in.env = in.env.with("PWD=" + r.cfg.Dir)
 	}
 	// The user's own browser profiles are hidden.
-	in.env = in.env.with("CHROME_CONFIG_HOME=/run/user/" + strconv.Itoa(os.Getuid()))
-	in.trust = r.ca.ClientTrust(environ(r.Env).get, landlock.Private)
+	in.env = in.env.with("CHROME_CONFIG_HOME="+r.tree.Plan.Runtime(), "XDG_RUNTIME_DIR="+r.tree.Plan.Runtime())
+	in.trust = r.ca.ClientTrust(environ(r.Env).get, r.tree.Plan.Private)
 	in.env = in.env.with(in.trust.Env...)
 	for _, f := range slices.Concat(in.trust.System, in.trust.Own) {
 		in.views = append(in.views, landlock.View{Path: f.Path, Content: f.Data})
@@ -40,7 +39,7 @@ func (r *run) furnish(env environ) (in inside) {
 	in.views = slices.Concat(in.views, resolverView(), accountViews(env))
 
 	if self, err := os.Executable(); err == nil && !r.NoHooks {
-		plan := hook.Run{Binary: self, Dir: landlock.Private, Project: r.cfg.Root, Getenv: in.env.get}.Plan()
+		plan := hook.Run{Binary: self, Dir: r.tree.Plan.Private, Project: r.cfg.Root, Getenv: in.env.get}.Plan()
 		in.env, in.hooks = in.env.with(plan.Env...), plan.System
 		for _, f := range plan.Extra {
 			in.views = append(in.views, landlock.View{Path: f.Path, Content: f.Content})

@@ -51,6 +51,9 @@ func (r *run) publish() (stop func(), err error) {
 }
 
 func (r *run) show(p config.Publish) error {
+	if r.tree.Plan.Shared && p.Host == p.Inside {
+		return nil // the loopback is the host's
+	}
 	r.ports.mu.Lock()
 	defer r.ports.mu.Unlock()
 	for _, addr := range loopbacks() {
@@ -102,7 +105,7 @@ func (r *run) serving(p *flow.Process, port uint16, proto flow.Proto) {
 	e := flow.Listen{Port: port, Who: r.guard.Who(p)}
 	if i := slices.IndexFunc(r.cfg.Publish, func(p config.Publish) bool { return p.Inside == port }); i >= 0 {
 		e.Published = r.cfg.Publish[i].Host
-	} else if p != nil && e.Call == "" && agents.Recognize(p) != nil && r.publishForLogin(port) {
+	} else if r.tree.Plan.Shared || p != nil && e.Call == "" && agents.Recognize(p) != nil && r.publishForLogin(port) {
 		e.Published = port // the user may open the agent's login link by hand
 	}
 	if !seen {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -26,16 +27,18 @@ func Init() { seal.Init() }
 // run is the state of one run.
 type run struct {
 	Options
-	cfg   *config.Config
-	tree  *seal.Tree
-	plan  *files.Plan
-	ca    *tls.CA
-	judge judge.Config
-	guard *guard.Guard
-	files *files.Enforcer
-	sink  flow.Sink
-	ports ports
-	pages atomic.Int32 // handed to the user's browser
+	cfg    *config.Config
+	tree   *seal.Tree
+	rungs  []seal.Rung // still to try
+	causes []string    // why the stronger ones failed
+	plan   *files.Plan
+	ca     *tls.CA
+	judge  judge.Config
+	guard  *guard.Guard
+	files  *files.Enforcer
+	sink   flow.Sink
+	ports  ports
+	pages  atomic.Int32 // handed to the user's browser
 
 	mu      sync.Mutex
 	notices []string
@@ -51,9 +54,11 @@ func Run(o Options) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	defer r.tree.PassInterrupt()
-	defer r.tree.Kill()
-	return r.run()
+	result, err := r.run()
+	if r.kill(); err == nil {
+		r.tree.PassInterrupt()
+	}
+	return result, err
 }
 
 // Check makes the seal as Run would, and starts nothing in it.
@@ -65,14 +70,14 @@ func Check(o Options) error {
 	if err != nil {
 		return err
 	}
-	defer r.tree.Kill()
+	defer r.kill()
 	_, err = r.seal(environ(o.Env))
 	return err
 }
 
 func prepare(o Options) (_ *run, err error) {
-	r := &run{Options: o}
-	if r.tree, err = seal.Start(); err != nil {
+	r := &run{Options: o, rungs: []seal.Rung{seal.Netns, seal.Seccomp}}
+	if err := r.climbDown(nil); err != nil {
 		return nil, err
 	}
 	if r.cfg, err = o.Config(); err == nil {
@@ -85,25 +90,60 @@ func prepare(o Options) (_ *run, err error) {
 		r.ca, err = tls.NewCA()
 	}
 	if err != nil {
-		r.tree.Kill()
+		r.kill()
 		return nil, err
 	}
 	return r, nil
 }
 
-// seal completes the seal, and returns the rules for the broker to ask.
+// climbDown starts a tree on the next rung that allows it. cause is why the last
+// one failed.
+func (r *run) climbDown(cause error) error {
+	for {
+		if cause != nil {
+			failure, ok := errors.AsType[seal.UnavailableError](cause)
+			if !ok {
+				return cause
+			}
+			if r.causes = append(r.causes, failure.Cause.Error()); len(r.rungs) == 0 {
+				return seal.UnavailableError{Cause: errors.New(strings.Join(r.causes, "; and without namespaces: "))}
+			}
+		}
+		r.kill()
+		r.tree, cause = seal.Start(r.rungs[0])
+		if r.rungs = r.rungs[1:]; cause == nil {
+			r.tree.Seal.Why = strings.Join(r.causes, "; ")
+			return nil
+		}
+	}
+}
+
+func (r *run) kill() {
+	if r.tree != nil {
+		r.tree.Kill()
+	}
+}
+
+// seal completes the strongest seal that holds, and returns the rules for the
+// broker to ask.
 func (r *run) seal(env environ) (*rules, error) {
-	in := r.furnish(env)
-	r.addOpener(&in)
-	rules := &rules{hooks: in.hooks, trust: in.trust, run: r}
-	command := seal.Command{Args: r.Args, Env: in.env, Dir: r.cfg.Dir, Mounts: r.plan.Mounts()}
-	if err := r.tree.Prepare(command, landlock.Hooks{Rules: rules, Serving: r.serving, Join: r.joined}); err != nil {
-		return nil, err
+	for {
+		in := r.furnish(env)
+		r.addOpener(&in)
+		rules := &rules{hooks: in.hooks, trust: in.trust, run: r}
+		mounts := r.plan.Mounts()
+		command := seal.Command{Args: r.Args, Env: in.env, Dir: r.cfg.Dir, Writable: mounts.Writable, Visible: mounts.Visible}
+		err := r.tree.Prepare(command, landlock.Hooks{Rules: rules, Serving: r.serving, Join: r.joined}, r.fail)
+		if err == nil {
+			if err = r.tree.Broker.Show(in.views); err == nil {
+				return rules, nil
+			}
+			err = seal.UnavailableError{Cause: err}
+		}
+		if err := r.climbDown(err); err != nil {
+			return nil, err
+		}
 	}
-	if err := r.tree.Broker.Show(in.views); err != nil {
-		return nil, seal.UnavailableError{Cause: err}
-	}
-	return rules, nil
 }
 
 func (r *run) run() (Result, error) {
@@ -148,11 +188,9 @@ func (r *run) run() (Result, error) {
 
 	sink.Emit(flow.Start{
 		Mode: r.cfg.Mode(), EnforceSaid: r.cfg.EnforceSaid, Judge: r.cfg.Judge, Command: filepath.Base(r.Args[0]),
-		Seal: flow.Seal{Held: true, Rung: "netns", Lacks: []string{}}, Recorded: true,
+		Seal: r.tree.Seal, Recorded: true,
 	})
-	r.tree.Capture.Serve(gw)
-	r.tree.Broker.Serve(r.fail)
-	code, ran := r.tree.Run()
+	code, ran := r.tree.Run(gw)
 
 	unsteer()
 	r.files.Close()

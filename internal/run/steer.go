@@ -1,9 +1,9 @@
 package run
 
 import (
+	"fmt"
 	"net/netip"
 	"os"
-	"time"
 
 	"golang.org/x/term"
 
@@ -23,13 +23,15 @@ func (o Options) steer(id string, cfg *config.Config, g *guard.Guard, sink flow.
 	}
 	if o.Ask > 0 {
 		steering.Ask = desk.Ask
-		o.Notice("what would be denied waits " + o.Ask.Round(time.Millisecond).String() + " for an answer from rontye allow --watch or the console")
+		o.Notice(fmt.Sprintf("what would be denied waits %g s for an answer from rontye allow --watch or the console", o.Ask.Seconds()))
 		if !cfg.Enforce && !cfg.EnforceSaid {
 			o.Notice("hint: this run only observes; add --enforce to be asked about each new host")
 		}
 		// A command that has the terminal may be drawing on it.
 		if !term.IsTerminal(int(os.Stdin.Fd())) || !term.IsTerminal(int(os.Stdout.Fd())) {
-			desk.Held = func(q control.Question) { o.Notice("holding " + q.Sentence() + "; answer with rontye allow " + q.Pattern) }
+			desk.Held = func(q control.Question) {
+				o.Notice("holding " + q.Sentence() + "; answer with rontye allow " + q.Pattern)
+			}
 		}
 	}
 	g.Steer(steering, cfg)

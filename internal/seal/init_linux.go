@@ -4,10 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"math"
+	"net/netip"
 	"os"
 	"os/exec"
 	"os/signal"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -21,58 +24,102 @@ import (
 // Init must be called first in main. In the process that Start made it does not
 // return.
 func Init() {
-	if len(os.Args) != 1 || os.Args[0] != initName || os.Getpid() != 1 {
+	if len(os.Args) != 2 || os.Args[0] != initName {
 		return
 	}
-	if err := serve(newChannel(os.NewFile(controlFD, "control"))); err != nil {
+	// On older kernels each thread has a Landlock domain of its own, and only the
+	// one that started the command may signal it.
+	runtime.LockOSThread()
+	i := &initProcess{channel: newChannel(os.NewFile(controlFD, "control")), tty: -1}
+	err := i.serve(Rung(os.Args[1]))
+	if i.Plan.Shared {
+		i.killAll()
+	}
+	if err != nil {
 		os.Exit(2) // rontye has been told, or is gone
 	}
 	os.Exit(0)
 }
 
-func serve(c *channel) error {
-	// The network needs no plan, so it is made while rontye works one out.
-	sockets, failed := redirect.Prepare()
-	s, err := receive[setup](c)
-	if err != nil {
+type initProcess struct {
+	*channel
+	setup
+	tty  int      // the run's terminal, or -1
+	proc *os.File // without namespaces
+}
+
+func (i *initProcess) serve(rung Rung) (err error) {
+	var r ready
+	var failed error
+	if rung == Netns {
+		// The network needs no plan, so it is made while rontye works one out.
+		r.Sockets, failed = redirect.Prepare()
+	}
+	if i.setup, err = receive[setup](i.channel); err != nil {
 		return err
-	}
-	r := ready{Sockets: sockets}
-	stdio, tty := []uintptr{0, 1, 2}, -1
-	if failed == nil {
-		tty, failed = confine(s, &r)
-	}
-	if failed != nil {
-		return errors.Join(failed, send(c, ready{Err: failed.Error()}))
-	}
-	if err := send(c, r); err != nil {
-		return err
-	}
-	for fd, isTerminal := range s.Terminal {
-		if isTerminal {
-			stdio[fd] = uintptr(tty)
-		}
 	}
 	// Catching, unlike ignoring, is not inherited.
 	catch(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM)
-	if _, err := receive[order](c); err != nil {
+	if failed == nil {
+		failed = i.confine(&r)
+	}
+	if err := i.answer(r, failed); err != nil {
 		return err
 	}
 	// rontye has its copies now.
-	err = errors.Join(sockets.Each(func(fd *int) error { return unix.Close(*fd) }), unix.Close(r.Listener))
-	if err != nil {
+	failed = errors.Join(unix.Close(r.Listener), canary(i.Canary))
+	if r.Sockets != nil {
+		failed = errors.Join(failed, r.Sockets.Each(func(fd *int) error { return unix.Close(*fd) }))
+	}
+	if err := i.answer(ready{}, failed); err != nil {
 		return err
 	}
-	pid, notStarted := start(s, stdio, tty)
+	pid, notStarted := i.start()
 	if notStarted != nil {
-		return send(c, report{Failed: notStarted})
+		return send(i.channel, report{Failed: notStarted})
 	}
 	// A pipe's other end must see it close when the command closes it.
 	for _, fd := range []int{0, 1, 2, r.Pty} {
 		_ = unix.Close(fd) // there may be no pty
 	}
-	go obey(c, pid, tty)
-	return reap(c, pid, tty)
+	return i.supervise(pid)
+}
+
+// answer tells rontye how a step went, and waits for the order to go on.
+func (i *initProcess) answer(r ready, failed error) error {
+	if failed != nil {
+		return errors.Join(failed, send(i.channel, ready{Err: failed.Error()}))
+	}
+	err := send(i.channel, r)
+	if err == nil {
+		_, err = receive[order](i.channel)
+	}
+	return err
+}
+
+// canary proves that a connection from inside ends at the gateway.
+func canary(to netip.AddrPort) error {
+	sock, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err == nil {
+		defer unix.Close(sock)
+		patience := &unix.Timeval{Sec: 20}
+		err = errors.Join(unix.SetsockoptTimeval(sock, unix.SOL_SOCKET, unix.SO_RCVTIMEO, patience), unix.SetsockoptTimeval(sock, unix.SOL_SOCKET, unix.SO_SNDTIMEO, patience))
+	}
+	answer := make([]byte, len(canaryAnswer))
+	for step := 0; step < 2 && err == nil; {
+		if step == 0 {
+			err = unix.Connect(sock, &unix.SockaddrInet4{Addr: to.Addr().As4(), Port: int(to.Port())})
+		} else {
+			_, err = unix.Read(sock, answer)
+		}
+		if step++; errors.Is(err, unix.EINTR) {
+			step, err = step-1, nil
+		}
+	}
+	if err != nil || string(answer) != canaryAnswer {
+		return fmt.Errorf("a connection from inside did not reach the gateway: %w", cmp.Or(err, io.ErrUnexpectedEOF))
+	}
+	return nil
 }
 
 // catch is signal.Notify, except that a signal that was ignored at the start,
@@ -81,27 +128,34 @@ func catch(to chan os.Signal, signals ...os.Signal) {
 	signal.Notify(to, slices.DeleteFunc(signals, signal.Ignored)...)
 }
 
-// confine returns the run's terminal, or -1.
-func confine(s setup, r *ready) (tty int, err error) {
+func (i *initProcess) confine(r *ready) (err error) {
 	if err := unix.CloseRange(controlFD, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC); err != nil {
-		return -1, fmt.Errorf("close inherited descriptors: %w", err)
+		return fmt.Errorf("close inherited descriptors: %w", err)
 	}
-	if err := landlock.Mount(s.Mounts); err != nil {
-		return -1, err
+	if i.Plan.Shared {
+		if i.proc, err = os.Open("/proc"); err == nil {
+			err = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+		}
+	} else {
+		err = landlock.Mount(i.Plan)
 	}
 	// Until now the working folder was on the host's writable mount.
-	if err := os.Chdir(s.Dir); err != nil {
-		return -1, err
+	if err := cmp.Or(err, os.Chdir(i.Dir)); err != nil {
+		return err
 	}
-	if r.Pty, tty = -1, -1; s.Terminal != [3]bool{} {
-		if r.Pty, tty, err = openPty(); err != nil {
-			return -1, fmt.Errorf("open a terminal: %w", err)
+	if r.Pty = -1; i.Terminal != [3]bool{} {
+		if r.Pty, i.tty, err = openPty(); err != nil {
+			return fmt.Errorf("open a terminal: %w", err)
 		}
 	}
-	if r.Listener, err = landlock.Restrict(); err != nil {
-		return -1, err
+	if r.Listener, err = landlock.Restrict(i.Plan); err != nil {
+		return err
 	}
-	return tty, unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)
+	if !i.Plan.Shared {
+		return unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)
+	}
+	fds := slices.DeleteFunc([]int{r.Listener, r.Pty}, func(fd int) bool { return fd < 0 })
+	return unix.Sendmsg(handOverFD, []byte{0}, unix.UnixRights(fds...), nil, landlock.HandOverFlags)
 }
 
 // openPty makes a new terminal the session's own.
@@ -113,19 +167,25 @@ func openPty() (master, tty int, err error) {
 	if err := unix.IoctlSetPointerInt(master, unix.TIOCSPTLCK, 0); err != nil {
 		return -1, -1, err
 	}
-	// It is the first in a new devpts.
-	if tty, err = unix.Open("/dev/pts/0", flags, 0); err != nil {
-		return -1, -1, err
+	peer, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(master), unix.TIOCGPTPEER, flags)
+	if errno != 0 {
+		return -1, -1, errno
 	}
-	return master, tty, unix.IoctlSetInt(tty, unix.TIOCSCTTY, 0)
+	return master, int(peer), unix.IoctlSetInt(int(peer), unix.TIOCSCTTY, 0)
 }
 
-func start(s setup, stdio []uintptr, tty int) (int, *StartError) {
-	attr := &syscall.ProcAttr{Env: s.Env, Files: stdio, Sys: &syscall.SysProcAttr{
-		Setpgid: true, Foreground: tty >= 0 && !s.Background, Ctty: tty,
+func (i *initProcess) start() (int, *StartError) {
+	stdio := []uintptr{0, 1, 2}
+	for fd, isTerminal := range i.Terminal {
+		if isTerminal {
+			stdio[fd] = uintptr(i.tty)
+		}
+	}
+	attr := &syscall.ProcAttr{Env: i.Env, Files: stdio, Sys: &syscall.SysProcAttr{
+		Setpgid: true, Foreground: i.tty >= 0 && !i.Background, Ctty: i.tty,
 	}}
 	var pid int
-	failed := Exec(s.Args, s.Env, func(path string, args []string) (err error) {
+	failed := Exec(i.Args, i.Env, func(path string, args []string) (err error) {
 		pid, err = syscall.ForkExec(path, args, attr)
 		return err
 	})
@@ -164,44 +224,53 @@ func Exec(args, env []string, launch func(path string, args []string) error) *St
 	return &StartError{args[0], err.Error(), 126}
 }
 
-// obey carries out orders. Their errors only mean that the command has ended.
-func obey(c *channel, pid, tty int) {
+// supervise carries out orders until the command has ended, and then ends what
+// it left running. A signal's error only means that its target has gone.
+func (i *initProcess) supervise(command int) error {
+	orders, statuses := listen[order](i.channel), make(chan syscall.WaitStatus)
+	go func() {
+		defer close(statuses)
+		for {
+			var status syscall.WaitStatus
+			if pid, err := syscall.Wait4(-1, &status, unix.WUNTRACED|unix.WALL, nil); pid == command {
+				statuses <- status
+			} else if err != nil && !errors.Is(err, unix.EINTR) {
+				return // no process is left
+			}
+		}
+	}()
+	var last syscall.WaitStatus
 	for {
-		o, err := receive[order](c)
-		if err != nil {
-			os.Exit(2)
-		}
-		if o.Foreground {
-			_ = unix.IoctlSetPointerInt(tty, unix.TIOCSPGRP, pid)
-		}
-		if o.Group {
-			_ = unix.Kill(-pid, o.Signal)
-		} else {
-			_ = unix.Kill(pid, o.Signal)
+		select {
+		case o, ok := <-orders:
+			if !ok {
+				return io.EOF
+			} else if o.Foreground {
+				_ = unix.IoctlSetPointerInt(i.tty, unix.TIOCSPGRP, command)
+			}
+			if o.Group {
+				_ = unix.Kill(-command, o.Signal)
+			} else {
+				_ = unix.Kill(command, o.Signal)
+			}
+		case status, ok := <-statuses:
+			if !ok {
+				_ = unix.Close(i.tty) // so that its output ends
+				i.proc = nil
+				return send(i.channel, report{Status: last})
+			} else if last = status; !status.Stopped() {
+				i.killAll()
+			} else if err := send(i.channel, report{Status: status}); err != nil {
+				return err
+			}
 		}
 	}
 }
 
-// reap waits for the command, and then ends what it left running.
-func reap(c *channel, command, tty int) error {
-	var ended *report
-	for {
-		var status syscall.WaitStatus
-		pid, err := syscall.Wait4(-1, &status, unix.WUNTRACED|unix.WALL, nil)
-		switch {
-		case errors.Is(err, unix.EINTR):
-		case err != nil && ended != nil:
-			_ = unix.Close(tty) // so that its output ends
-			return send(c, *ended)
-		case err != nil:
-			return err
-		case pid == command && status.Stopped():
-			if err := send(c, report{Status: status}); err != nil {
-				return err
-			}
-		case pid == command:
-			ended = &report{Status: status}
-			_ = unix.Kill(-1, unix.SIGKILL) // there may be none
-		}
+func (i *initProcess) killAll() {
+	if i.proc != nil {
+		i.Plan.Kill(i.proc)
+	} else if !i.Plan.Shared && os.Getpid() == 1 {
+		_ = unix.Kill(-1, unix.SIGKILL) // in its own PID namespace
 	}
 }

@@ -2,35 +2,44 @@ package seal
 
 import (
 	"encoding/gob"
+	"net/netip"
 	"os"
 	"sync"
 	"syscall"
 
+	"github.com/rontye/rontye/landlock"
 	"github.com/rontye/rontye/redirect"
 )
 
 const (
 	initName  = "rontye-init" // its argv[0]
 	controlFD = 3
+	// handOverFD carries the descriptors where rontye may not copy them.
+	handOverFD = 4
 )
 
 // setup is the first message to init.
 type setup struct {
 	Command
+	Plan landlock.Plan
+	// Canary is an address that only the gateway can answer for.
+	Canary netip.AddrPort
 	// Terminal marks the standard descriptors that are to be the run's pty.
 	Terminal [3]bool
 	// Background starts the command outside the pty's foreground group.
 	Background bool
 }
 
-// ready is init's answer. Its descriptors are init's, for rontye to copy.
+// ready is init's answer. Its descriptors are init's, for rontye to copy. It comes
+// again once the canary has been answered.
 type ready struct {
 	Err           string
 	Sockets       *redirect.Sockets
 	Listener, Pty int
 }
 
-// order is each later message to init. The first one starts the command.
+// order is each later message to init. The first one asks for the canary, and
+// the second starts the command.
 type order struct {
 	Signal     syscall.Signal
 	Group      bool // for the command's whole process group
@@ -62,4 +71,20 @@ func send[M setup | ready | order | report](c *channel, m M) error {
 func receive[M setup | ready | order | report](c *channel) (m M, err error) {
 	err = c.in.Decode(&m)
 	return m, err
+}
+
+// listen receives until the other end is gone.
+func listen[M order | report](c *channel) <-chan M {
+	messages := make(chan M)
+	go func() {
+		defer close(messages)
+		for {
+			m, err := receive[M](c)
+			if err != nil {
+				return
+			}
+			messages <- m
+		}
+	}()
+	return messages
 }

@@ -1,76 +1,110 @@
 package seal
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"net/netip"
 	"os"
-	"os/signal"
 	"runtime"
 	"strings"
+	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rontye/rontye/flow"
 	"github.com/rontye/rontye/landlock"
 	"github.com/rontye/rontye/redirect"
 )
 
-// Tree is a sealed process tree.
+const canaryAnswer = "sealed"
+
+// Tree is a confined process tree.
 type Tree struct {
+	// Seal is how it is held, for the record.
+	Seal    flow.Seal
+	Plan    landlock.Plan
 	Broker  *landlock.Broker
-	Capture *redirect.Namespace
+	Capture redirect.Capture
+	// Gateway is where a pointed tree finds the gateway. Setting it before Prepare
+	// chooses the address.
+	Gateway netip.AddrPort
 
 	pid, pidfd  int
 	control     *channel
-	terminal    *terminal // nil without one
+	handOver    int
+	handler     atomic.Pointer[flow.Handler] // nil until the command starts
+	terminal    *terminal                    // nil without one
 	isTerminal  [3]bool
 	interrupted bool // Ctrl-C ended the command
 }
 
-// Start makes the namespaces. They are set up while the caller works out the
-// command to give to Prepare. The calling goroutine must outlive the tree.
-func Start() (*Tree, error) {
-	t := &Tree{}
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return nil, UnavailableError{err}
-	}
-	defer unix.Close(pair[1])
-	t.control = newChannel(os.NewFile(uintptr(pair[0]), "control"))
-	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
-	if err != nil {
-		return nil, UnavailableError{err}
-	}
-	defer null.Close()
-	files := []uintptr{0, 1, 2, controlFD: uintptr(pair[1])}
+// Start begins to make a tree on one rung. That goes on while the caller works
+// out the command to give to Prepare. The calling goroutine must outlive the tree.
+func Start(rung Rung) (*Tree, error) {
+	t := &Tree{Seal: flow.Seal{Held: rung != Pointed, Rung: string(rung), Lacks: []string{}}, Plan: landlock.NewPlan()}
 	for fd := range t.isTerminal {
 		var st unix.Stat_t
 		if unix.Fstat(fd, &st) == nil && st.Mode&unix.S_IFMT == unix.S_IFDIR {
 			return nil, fmt.Errorf("descriptor %d is a folder, which would lead round the mounts", fd)
 		}
-		// The tree never holds the user's terminal.
-		if t.isTerminal[fd] = isTerminal(fd); t.isTerminal[fd] {
-			files[fd] = null.Fd()
-		}
+		t.isTerminal[fd] = isTerminal(fd)
 	}
-	// Pdeathsig fires when the thread that forked ends.
-	runtime.LockOSThread()
+	if rung == Netns {
+		if err := t.spawn(namespaces()); err != nil {
+			return nil, unavailable(fmt.Errorf("create user and network namespaces: %w", err))
+		}
+		return t, nil
+	}
+	var err error
+	t.Plan.Shared, t.Plan.OpenNetwork = true, rung == Pointed
+	if t.Seal.Lacks, err = landlock.Lacks(); err != nil {
+		return nil, UnavailableError{err}
+	}
+	if t.Plan.Private, err = os.MkdirTemp("/tmp", PrivatePrefix); err != nil {
+		return nil, UnavailableError{err}
+	}
+	// Init must outlive rontye, to end the tree.
+	if err := cmp.Or(os.Mkdir(t.Plan.Runtime(), 0o700), t.spawn(&syscall.SysProcAttr{})); err != nil {
+		return nil, UnavailableError{errors.Join(err, os.RemoveAll(t.Plan.Private))}
+	}
+	return t, nil
+}
+
+func namespaces() *syscall.SysProcAttr {
 	uid, gid := os.Geteuid(), os.Getegid()
-	t.pid, err = syscall.ForkExec("/proc/self/exe", []string{initName}, &syscall.ProcAttr{Files: files, Sys: &syscall.SysProcAttr{
+	return &syscall.SysProcAttr{
 		Cloneflags:  unix.CLONE_NEWUSER | unix.CLONE_NEWNET | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWIPC,
 		UidMappings: []syscall.SysProcIDMap{{ContainerID: uid, HostID: uid, Size: 1}},
 		GidMappings: []syscall.SysProcIDMap{{ContainerID: gid, HostID: gid, Size: 1}},
 		AmbientCaps: []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_NET_RAW, unix.CAP_NET_BIND_SERVICE},
-		Setsid:      true,
 		Pdeathsig:   unix.SIGKILL,
-		PidFD:       &t.pidfd,
-	}})
-	if err != nil {
-		return nil, unavailable(fmt.Errorf("create user and network namespaces: %w", err))
 	}
-	return t, nil
+}
+
+func (t *Tree) spawn(attr *syscall.SysProcAttr) error {
+	control, errControl := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	handOver, errHandOver := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	null, err := unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0)
+	if err := errors.Join(errControl, errHandOver, err); err != nil {
+		return err
+	}
+	defer unix.Close(control[1])
+	defer unix.Close(handOver[1])
+	defer unix.Close(null)
+	t.control, t.handOver = newChannel(os.NewFile(uintptr(control[0]), "control")), handOver[0]
+	files := []uintptr{0, 1, 2, controlFD: uintptr(control[1]), handOverFD: uintptr(handOver[1])}
+	for fd, isTerminal := range t.isTerminal {
+		if isTerminal {
+			files[fd] = uintptr(null) // the tree never holds the user's terminal
+		}
+	}
+	// Pdeathsig fires when the thread that forked ends.
+	runtime.LockOSThread()
+	attr.Setsid, attr.PidFD = true, &t.pidfd
+	t.pid, err = syscall.ForkExec("/proc/self/exe", []string{initName, t.Seal.Rung}, &syscall.ProcAttr{Files: files, Sys: attr})
+	return err
 }
 
 // unavailable adds the likeliest reason why namespaces do not work here.
@@ -87,147 +121,143 @@ func unavailable(err error) error {
 	return UnavailableError{err}
 }
 
-// Prepare completes the seal. Hooks.Tag is set here.
-func (t *Tree) Prepare(cmd Command, hooks landlock.Hooks) error {
+// Prepare completes the seal and proves it. It sets the hooks that lead to the
+// capture. failed is called if the broker stops working.
+func (t *Tree) Prepare(cmd Command, hooks landlock.Hooks, failed func(error)) error {
 	if t.isTerminal != [3]bool{} {
 		t.terminal = newTerminal(t.isTerminal)
 	}
-	s := setup{Command: cmd, Terminal: t.isTerminal, Background: t.terminal != nil && !t.terminal.wanted}
-	if err := t.takeOver(s, hooks); err != nil {
-		return unavailable(err)
+	t.Plan.Writable, t.Plan.Visible = cmd.Writable, cmd.Visible
+	s := setup{Command: cmd, Plan: t.Plan, Terminal: t.isTerminal, Background: t.terminal != nil && !t.terminal.wanted}
+	err := t.takeOver(s, hooks)
+	if err == nil {
+		t.Capture.Serve(t)
+		t.Broker.Serve(failed)
+		t.order(order{})
+		_, err = t.awaitInit()
 	}
+	if err == nil {
+		return nil
+	} else if t.Plan.Shared {
+		return UnavailableError{err}
+	}
+	return unavailable(err)
+}
+
+func (t *Tree) awaitInit() (ready, error) {
+	r, err := receive[ready](t.control)
+	if err != nil {
+		return r, fmt.Errorf("the run's init ended early: %w", err)
+	} else if r.Err != "" {
+		return r, errors.New(r.Err)
+	}
+	return r, nil
+}
+
+// Listen opens the gateway's port for a tree without namespaces, so that Gateway
+// is known before Prepare.
+func (t *Tree) Listen() error {
+	if !t.Plan.Shared || t.Capture != nil {
+		return nil
+	}
+	loopback, err := redirect.Listen(cmp.Or(t.Gateway, netip.MustParseAddrPort("127.0.0.1:0")))
+	if err != nil {
+		return UnavailableError{err}
+	}
+	t.Capture, t.Gateway, loopback.Open = loopback, loopback.Addr, t.Plan.OpenNetwork
 	return nil
 }
 
 func (t *Tree) takeOver(s setup, hooks landlock.Hooks) error {
-	if err := send(t.control, s); err != nil {
-		return fmt.Errorf("the run's init ended early: %w", err)
+	if err := t.Listen(); err != nil {
+		return errors.Unwrap(err)
 	}
-	r, err := receive[ready](t.control)
+	var namespace *redirect.Namespace
+	if loopback, ok := t.Capture.(*redirect.Loopback); ok {
+		s.Canary, hooks.Connect, hooks.Packet = loopback.Addr, loopback.Connect, loopback.Packet
+	} else {
+		s.Canary = netip.MustParseAddrPort("127.0.0.1:53")
+		hooks.Tag = func(sock int, id uint32, dst netip.AddrPort) error { return namespace.Tag(sock, id, dst) }
+	}
+	_ = send(t.control, s) // awaitInit hears of init's end
+	r, err := t.awaitInit()
 	if err != nil {
-		return fmt.Errorf("the run's init ended early: %w", err)
-	} else if r.Err != "" {
-		return errors.New(r.Err)
-	}
-	take := func(fd *int) (err error) {
-		*fd, err = unix.PidfdGetfd(t.pidfd, *fd, 0)
 		return err
 	}
-	err = errors.Join(r.Sockets.Each(take), take(&r.Listener))
-	if err == nil && t.terminal != nil {
-		if err = take(&r.Pty); err == nil {
-			err = t.terminal.attach(r.Pty)
+	if err := t.fetch(&r); err != nil {
+		return fmt.Errorf("take over the run's descriptors: %w", err)
+	}
+	if t.Broker, err = landlock.NewBroker(t.pid, r.Listener, t.Plan, hooks); err != nil {
+		return err
+	}
+	if t.terminal != nil {
+		if err := errors.Join(t.Broker.Adopt(r.Pty), t.terminal.attach(r.Pty)); err != nil {
+			return err
 		}
 	}
-	if err != nil {
-		return fmt.Errorf("take over the run's sockets: %w", err)
+	if r.Sockets != nil {
+		if namespace, err = redirect.Open(r.Sockets, t.Broker.Process); err != nil {
+			return err
+		}
+		t.Capture = namespace
 	}
-	hooks.Tag = func(sock int, id uint32, dst netip.AddrPort) error { return t.Capture.Tag(sock, id, dst) }
-	if t.Broker, err = landlock.NewBroker(t.pid, r.Listener, hooks); err != nil {
+	return nil
+}
+
+// fetch replaces init's descriptors in r by copies.
+func (t *Tree) fetch(r *ready) error {
+	defer unix.Close(t.handOver)
+	take := func(fd *int) (err error) {
+		if *fd >= 0 {
+			*fd, err = unix.PidfdGetfd(t.pidfd, *fd, 0)
+		}
 		return err
 	}
-	t.Capture, err = redirect.Open(r.Sockets, t.Broker.Process)
+	if r.Sockets != nil {
+		return errors.Join(r.Sockets.Each(take), take(&r.Listener), take(&r.Pty))
+	}
+	oob := make([]byte, unix.CmsgSpace(8))
+	_, n, _, _, err := unix.Recvmsg(t.handOver, make([]byte, 1), oob, unix.MSG_CMSG_CLOEXEC)
+	if err != nil {
+		return err
+	}
+	messages, err := unix.ParseSocketControlMessage(oob[:n])
+	if err != nil || len(messages) == 0 {
+		return unix.EMFILE
+	}
+	fds, err := unix.ParseUnixRights(&messages[0])
+	if err == nil {
+		r.Listener, r.Pty = fds[0], fds[len(fds)-1]
+	}
 	return err
+}
+
+// ServeStream implements flow.Handler. The first stream is the canary.
+func (t *Tree) ServeStream(s flow.Stream) {
+	if h := t.handler.Load(); h != nil {
+		(*h).ServeStream(s)
+		return
+	}
+	_, _ = s.Conn.Write([]byte(canaryAnswer)) // init reports its absence
+	s.Conn.Close()
+}
+
+// ServePacket implements flow.Handler.
+func (t *Tree) ServePacket(p flow.Packet) {
+	if h := t.handler.Load(); h != nil {
+		(*h).ServePacket(p)
+	}
 }
 
 // Kill ends every process of the tree. It may be called at any time.
 func (t *Tree) Kill() {
 	_ = unix.PidfdSendSignal(t.pidfd, unix.SIGKILL, nil, 0) // it may have ended
-}
-
-// Run starts the command and returns its exit code once no process of the tree
-// is left.
-func (t *Tree) Run() (int, error) {
-	signals := make(chan os.Signal, 16)
-	catch(signals, unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2,
-		unix.SIGALRM, unix.SIGWINCH, unix.SIGTSTP, unix.SIGCONT)
-	if t.terminal != nil {
-		t.terminal.resume()
-		defer t.terminal.close()
+	if !t.Plan.Shared {
+		return
 	}
-	reports := make(chan report)
-	go func() {
-		defer close(reports)
-		for {
-			r, err := receive[report](t.control)
-			if err != nil {
-				return
-			}
-			reports <- r
-		}
-	}()
-	t.order(order{})
-	for {
-		select {
-		case s := <-signals:
-			t.forward(s.(syscall.Signal))
-		case r, ok := <-reports:
-			if ok && r.Status.Stopped() {
-				t.stopped(r.Status.StopSignal())
-				continue
-			}
-			t.Kill()
-			switch {
-			case !ok:
-				// init is gone only when all the others are.
-				_, _ = syscall.Wait4(t.pid, nil, 0, nil)
-				return 0, fmt.Errorf("the run's init was killed, and the run with it: %w", io.ErrUnexpectedEOF)
-			case r.Failed != nil:
-				return r.Failed.Code, r.Failed
-			case r.Status.Signaled():
-				if t.interrupted = r.Status.Signal() == unix.SIGINT && t.terminal != nil; t.interrupted && t.terminal.isRaw() {
-					_ = unix.Kill(0, unix.SIGINT) // the rest of the job never saw the key
-				}
-				return 128 + int(r.Status.Signal()), nil
-			}
-			return r.Status.ExitStatus(), nil
-		}
+	if proc, err := os.Open("/proc"); err == nil {
+		t.Plan.Kill(proc)
+		proc.Close()
 	}
-}
-
-// PassInterrupt ends this process by SIGINT if Ctrl-C ended the command. Only
-// that, and not an exit code, makes a calling script stop.
-func (t *Tree) PassInterrupt() {
-	if t.interrupted {
-		signal.Reset(unix.SIGINT)
-		_ = unix.Tgkill(os.Getpid(), unix.Gettid(), unix.SIGINT) // or the exit code will do
-	}
-}
-
-func (t *Tree) order(o order) {
-	_ = send(t.control, o) // Run hears of init's end
-}
-
-// forward passes a signal on. Those that a terminal sends go to a whole group.
-func (t *Tree) forward(s syscall.Signal) {
-	switch s {
-	case unix.SIGWINCH:
-		t.terminal.resize()
-	case unix.SIGCONT:
-		t.resume()
-	default:
-		t.order(order{Signal: s, Group: s == unix.SIGHUP || s == unix.SIGINT || s == unix.SIGQUIT || s == unix.SIGTSTP})
-	}
-}
-
-func (t *Tree) resume() {
-	t.order(order{Signal: unix.SIGCONT, Group: true, Foreground: t.terminal.resume()})
-}
-
-// stopped stops rontye with the command, so that the user's shell takes over.
-func (t *Tree) stopped(by syscall.Signal) {
-	wasRaw := t.terminal.isRaw()
-	if (by == unix.SIGTTIN || by == unix.SIGTTOU) && t.terminal != nil && !wasRaw {
-		if t.terminal.wanted = true; t.terminal.inForeground() {
-			t.resume()
-			return
-		}
-	}
-	switch {
-	case wasRaw:
-		t.terminal.suspend()
-		_ = unix.Kill(0, unix.SIGSTOP) // the rest of the job never saw the key
-	case by != unix.SIGSTOP: // that one is a debugger's, or the tree's own business
-		_ = unix.Kill(os.Getpid(), unix.SIGSTOP)
-	}
+	_ = os.RemoveAll(t.Plan.Private) // what stays holds no secret
 }

@@ -115,6 +115,9 @@ func (c *Cmd) Start() *Cmd {
 	// The pipes must be the user's, or /dev/stdout cannot be opened.
 	n.must(c.side.AsUser(func() error {
 		c.cmd.Path = findProgram(c.Args[0])
+		if n.contained && c.side == n.Host && !c.Privileged {
+			c.cmd.Path, c.cmd.Args = helperPath, slices.Concat([]string{helperPath, containFlag, c.cmd.Path}, c.Args[1:])
+		}
 		return c.cmd.Start()
 	}))
 	timer := time.AfterFunc(cmp.Or(c.Timeout, time.Minute), func() {

@@ -27,6 +27,9 @@ var process struct {
 func Main(m *testing.M, helpers Helpers) { os.Exit(runMain(m, helpers)) }
 
 func runMain(m *testing.M, helpers Helpers) int {
+	if len(os.Args) > 2 && os.Args[1] == containFlag {
+		return report(contain(os.Args[2:]))
+	}
 	if len(os.Args) > 2 && os.Args[1] == helperFlag {
 		helper := helpers[os.Args[2]]
 		if helper == nil {

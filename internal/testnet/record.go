@@ -22,9 +22,14 @@ type Record struct {
 }
 
 // Records reads the record of each run under the user's ~/.rontye, oldest first.
-func (n *Net) Records() (records []Record) {
+func (n *Net) Records() []Record {
 	n.t.Helper()
-	names, err := filepath.Glob(n.Path(Home + "/.rontye/runs/*.ndjson"))
+	return n.recordsIn(Home + "/.rontye")
+}
+
+func (n *Net) recordsIn(home string) (records []Record) {
+	n.t.Helper()
+	names, err := filepath.Glob(n.Path(home + "/runs/*.ndjson"))
 	n.must(err)
 	for _, name := range names {
 		raw, err := os.ReadFile(name)

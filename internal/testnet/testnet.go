@@ -55,8 +55,9 @@ type Net struct {
 	// The two sides share their files and differ in their network.
 	Host, World *Side
 
-	t   testing.TB
-	dir string // backs the folders that are private to the network
+	contained bool
+	t         testing.TB
+	dir       string // backs the folders that are private to the network
 
 	mu      sync.Mutex
 	origins int
@@ -70,7 +71,7 @@ func New(t testing.TB) *Net {
 	if err := usable(); err != nil {
 		Missing(t, "no test network: %v", err)
 	}
-	n := &Net{t: t, names: map[string][]netip.Addr{}}
+	n := &Net{t: t, contained: Contained(), names: map[string][]netip.Addr{}}
 	var err error
 	// t.TempDir can be too long for the address of a Unix socket.
 	n.dir, err = os.MkdirTemp(process.dir, "net")

@@ -109,6 +109,7 @@ func TestEachOperationByEachRoute(t *testing.T) {
 			command := testnet.Helper("try", slices.Insert(calls, 0, route)...)
 			if route == "nested mount" {
 				testnet.Need(t, "bwrap")
+				n.Unless(t, "nested-sandboxes")
 				command = append([]string{"bwrap", "--dev-bind", "/", "/", "--bind", home, "/mnt"}, command...)
 			}
 			out := n.Sealed(command, "--deny-read", "private").Run().OK()
@@ -176,6 +177,7 @@ func TestNamespaceThatDropsTheMounts(t *testing.T) {
 	t.Parallel()
 	testnet.Need(t, "unshare", "python3")
 	n := furnished(t)
+	n.Unless(t, "nested-sandboxes")
 	n.WriteFile("escape.py", `import os, subprocess, errno
 kept = os.open("lib", os.O_PATH)
 def attempt(call):
@@ -200,6 +202,7 @@ func TestSandboxesInsideStillNarrow(t *testing.T) {
 	t.Parallel()
 	testnet.Need(t, "bwrap")
 	n := testnet.New(t)
+	n.Unless(t, "nested-sandboxes")
 	calls := []string{"direct", "create:" + project + "/x", "create:/tmp/x"}
 	equal(t, n.Sealed(testnet.Helper("landlocked", calls...)).Run().OK(), fmt.Sprintf("%s \"EACCES\"\n%s \"ok\"\n", calls[1], calls[2]))
 	bwrap := strings.Fields("bwrap --unshare-all --ro-bind / / --tmpfs /tmp --proc /proc --dev /dev")

@@ -20,6 +20,7 @@ func noFindings(t *testing.T, n *testnet.Net) {
 func TestGitLosesNothing(t *testing.T) {
 	t.Parallel()
 	n := testnet.New(t)
+	n.Unless(t, "mounted-views")
 	n.WriteFile("agent.lock", "protect: [lib/billing.go]")
 	n.WriteFile("lib/billing.go", "package lib")
 	n.WriteFile("lib/free.go", "package lib")
@@ -57,6 +58,7 @@ func TestToolsReadStandIns(t *testing.T) {
 	testnet.Need(t, "make")
 	n := testnet.New(t)
 	n.WriteFile(".env", dotenv)
+	n.Unless(t, "mounted-views")
 	n.WriteFile("node_modules/pkg/.env", dotenv)
 	n.WriteFile(".env.example", "API_KEY=fill-this-in-please\n")
 	n.WriteFile("Makefile", "include .env\nall:\n\t@echo $(PORT)\n")

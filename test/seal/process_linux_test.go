@@ -76,20 +76,31 @@ func TestTheTreeEndsWithTheRun(t *testing.T) {
 	contains(t, n.Rontye("log").Stderr, "cut short")
 }
 
-func TestNoSealNoCommand(t *testing.T) {
+func TestTheRecordNamesTheRung(t *testing.T) {
 	t.Parallel()
 	testnet.Need(t, "bwrap")
 	n := testnet.New(t)
-	n.Install()
+	n.Unless(t, "nested-sandboxes")
+	n.Sealed([]string{"true"}).Run().OK()
+	contains(t, n.Record().String(), `"seal":{"held":true,"rung":"netns","lacks":[]}`)
 	for cause, flags := range map[string]string{
 		"create user and network namespaces": "--unshare-user --disable-userns",
 		"mount a new /proc":                  "--ro-bind /dev/null /proc/uptime",
 	} {
-		out := n.Host.Sh("bwrap --dev-bind / / " + flags + " rontye run --seal -- touch started").Exits(2)
-		contains(t, out.Stderr, "guardrail-unavailable", cause)
-		n.Host.Sh("bwrap --dev-bind / / " + flags + " rontye run --dry-run").Exits(1)
-		equal(t, n.Exists("started"), false)
+		n.Host.Sh("bwrap --dev-bind / / " + flags + " rontye run --seal -- true").OK()
+		contains(t, n.Record().String(), `"seal":{"held":true,"rung":"seccomp","why":"`+cause, "nested-sandboxes")
 	}
+}
+
+func TestNoSealNoCommand(t *testing.T) {
+	t.Parallel()
+	n := testnet.New(t)
+	n.Install()
+	// This limit takes away what both rungs tell processes apart by.
+	contains(t, n.Host.Run("bash", "-c", "ulimit -x 10; rontye run --seal -- touch started").Exits(2).Stderr, "guardrail-unavailable", "ulimit -Hx")
+	n.Host.Run("bash", "-c", "ulimit -x 10; rontye run --dry-run").Exits(1)
+	equal(t, n.Exists("started"), false)
+	equal(t, n.Host.Sh("ls -A /tmp").OK(), "")
 }
 
 func TestFIFOs(t *testing.T) {
