@@ -114,18 +114,29 @@ func (s *Server) guard(next http.Handler) http.Handler {
 			http.Error(w, "rontye: the console answers only to localhost", http.StatusForbidden)
 		case origin != "" && origin != "http://"+r.Host:
 			http.Error(w, "rontye: the console answers only its own page", http.StatusForbidden)
-		case path.Dir(path.Clean(r.URL.Path)) != "/web" && subtle.ConstantTimeCompare([]byte(r.URL.Query().Get("token")), []byte(s.token)) != 1:
-			http.Error(w, "rontye: open the address that rontye console printed, with its token", http.StatusForbidden)
 		default:
 			next.ServeHTTP(w, r)
 		}
 	})
 }
 
+// routes asks for the token everywhere but at the page's scripts and styles.
 func (s *Server) routes() http.Handler {
+	mux, private := http.NewServeMux(), s.privateRoutes()
+	mux.HandleFunc("GET /web/{name}", func(w http.ResponseWriter, r *http.Request) { serveAsset(w, r.PathValue("name")) })
+	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
+		if subtle.ConstantTimeCompare([]byte(r.URL.Query().Get("token")), []byte(s.token)) != 1 {
+			http.Error(w, "rontye: open the address that rontye console printed, with its token", http.StatusForbidden)
+			return
+		}
+		private.ServeHTTP(w, r)
+	})
+	return mux
+}
+
+func (s *Server) privateRoutes() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /{$}", func(w http.ResponseWriter, r *http.Request) { serveAsset(w, "index.html") })
-	mux.HandleFunc("GET /web/{name}", func(w http.ResponseWriter, r *http.Request) { serveAsset(w, r.PathValue("name")) })
 	mux.Handle("GET /api/state", get(s.state))
 	mux.Handle("GET /api/presets", get(func(*http.Request) ([]preset, error) { return presets(), nil }))
 	mux.Handle("GET /api/runs/{run}", get(func(r *http.Request) (*detail, error) {

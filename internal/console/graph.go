@@ -74,6 +74,7 @@ func (g *graph) add(e flow.Event) {
 		}
 	case flow.Model:
 		k = model
+		g.claim(e)
 	case flow.Unverified:
 		k = unverified
 	default:
@@ -85,6 +86,20 @@ func (g *graph) add(e flow.Event) {
 		g.hosts.at(hosts[0]).denials++
 	}
 	g.note(who, hosts[0], k)
+}
+
+// claim takes from the outsiders the connection on which a program first called
+// a model, and so showed itself to be an agent.
+func (g *graph) claim(m flow.Model) {
+	outside := g.agents.values[""]
+	if outside == nil || m.Agent == "" {
+		return
+	}
+	deeds := &outside.calls.at("").deeds
+	if d := (deed{m.Exe, m.Host}); deeds.values[d] != nil && *deeds.values[d] == did {
+		delete(deeds.values, d)
+		deeds.keys = slices.DeleteFunc(deeds.keys, func(other deed) bool { return other == d })
+	}
 }
 
 func (g *graph) note(who flow.Who, host string, k kind) {

@@ -83,9 +83,14 @@ func (p *painter) agent(name string, depth int, children map[string][]string) {
 	}
 	p.drawn[name] = true
 	a := p.agents.at(name)
-	at := p.node(node{Sort: "agent", Depth: depth, Label: cmp.Or(name, "outside any agent")})
-	p.deeds(a.calls.at(""), at, depth+1)
 	groups, quiet := groupCalls(a)
+	head := node{Sort: "agent", Depth: depth, Label: name}
+	if name == "" {
+		if head.Sort, head.Label = "rest", "outside any agent"; len(a.calls.at("").deeds.keys)+len(groups.keys)+quiet == 0 {
+			return
+		}
+	}
+	p.deeds(a.calls.at(""), p.node(head), depth+1)
 	plain, alarms, rest := 0, 0, 0
 	for _, id := range groups.keys {
 		switch group := groups.at(id); {

@@ -24,7 +24,7 @@ const (
 	// longPoll is how long a request waits for a change.
 	longPoll = 25 * time.Second
 	// endGrace is how long a run may take to end when it is told to.
-	endGrace = 3 * time.Second
+	endGrace = 10 * time.Second
 )
 
 // launch is the form that starts a session.

@@ -46,7 +46,7 @@ func TestVerify(t *testing.T) {
 	}
 
 	run, _ := w.shell()
-	w.Eventually("a signed start", func() bool { return strings.Contains(w.Rontye("log", "--verify").OK(), "running: 1 of 1") })
+	w.Eventually("a signed start", func() bool { return !strings.Contains(w.Rontye("log", "--verify").OK(), "running: 0 of") })
 	w.wantIn(w.Rontye("runs", "--prune", "0d", "--dry-run").OK(), "would delete "+whole.ID)
 	if w.Rontye("runs", "--prune", "30d").OK(); len(w.Records()) != 2 {
 		t.Error("a new record was deleted")

@@ -54,7 +54,7 @@ function showQuestions(questions) {
   for (const [key, q] of open) {
     if (!cards.has(key)) cards.set(key, $('questions').appendChild(questionCard(q)));
     const seconds = Math.max(0, Math.round((new Date(q.deadline) - Date.now()) / 1000));
-    cards.get(key).querySelector('.left').textContent = ` refused in ${seconds} s`;
+    cards.get(key).querySelector('.left').textContent = ` ${seconds} s to answer`;
   }
   document.title = questions.length ? `(${questions.length}) held · rontye` : 'rontye';
 }

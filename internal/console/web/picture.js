@@ -31,6 +31,7 @@ function nodeRow(p, n, index) {
   const row = el(`li.${n.sort}`, el(n.gap ? 'span.chip.gap' : 'span.chip', {title: n.label},
     SORTS[n.sort] && el('small', SORTS[n.sort]), el('b', n.label), n.note && el('span.note', n.note)), el('span.spoken', spoken.join('; ')));
   row.style.setProperty('--depth', Math.min(n.depth, 6));
+  row.style.setProperty('--below-parent', index - p.nodes.findLastIndex((above, i) => i < index && above.depth < n.depth));
   row.classList.toggle('nested', n.depth > 0);
   if (spoken.length) traceable(row, link => link.node === index);
   return row;

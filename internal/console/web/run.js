@@ -92,7 +92,7 @@ function showTables(d) {
   table($('verdicts'), d.verdicts, d.counts.verdicts, d.judge && d.judge !== 'off' ? `None yet (judge: ${d.judge}).` : 'Judging is off.', tally);
   const lacks = d.seal.lacks ?? [];
   fill($('seal'), d.seal, () => el('div.item',
-    el('span', `${d.seal.held ? 'The seal holds' : 'Not sealed'}, on the rung ${d.seal.rung}.`),
+    el('span', `${d.seal.held ? 'Sealed' : 'Not sealed'} (${d.seal.rung}).`),
     d.seal.why && el('span.note', d.seal.why), lacks.map(what => el('span.note', `Lacks: ${what}`))));
 }
 
