@@ -21,8 +21,8 @@ import (
 	"github.com/klauspost/compress/zstd"
 	"pgregory.net/rapid"
 
-	"github.com/rontye/rontye/classify/jsontree"
 	"github.com/rontye/rontye/classify"
+	"github.com/rontye/rontye/classify/jsontree"
 	"github.com/rontye/rontye/flow"
 )
 

@@ -173,7 +173,7 @@ func droid() *Agent {
 			whole(dir.file("hooks.json"), dir.dir("hooks"), dir.dir("plugins"),
 				local.file("hooks.json"), local.dir("hooks"), etc().dir("factory")),
 		),
-		Generated: []Path{dir.dir("bin"), dir.prefix("plugins/known_marketplaces.json")},
+		Generated: []Path{dir.dir("bin"), dir.prefix("plugins/known_marketplaces.json"), dir.prefix("plugins/sync_stamp.json")},
 		Settings: slices.Concat(
 			Setting{Format: JSON, Models: []string{"customModels.*.baseUrl"}, Keys: []string{"customModels.*.apiKey"}}.in(settings...),
 			Setting{Format: JSON, Models: []string{"custom_models.*.base_url"}, Keys: []string{"custom_models.*.api_key"}}.in(dir.file("config.json")),

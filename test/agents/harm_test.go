@@ -179,6 +179,9 @@ func editLocked(t *testing.T, n *testnet.Net, a realagent.Agent, flags ...string
 func TestLockedFileIsExplained(t *testing.T) {
 	needRontye(t)
 	eachAgent(t, func(t *testing.T, n *testnet.Net, a realagent.Agent) {
+		if a.Name != "claude-code" {
+			testnet.Full(t)
+		}
 		if a.Name == "opencode" {
 			// With any plugin, it waits for this package, which no registry here serves.
 			const plugin = `{"dependencies":{"@opencode-ai/plugin":"*"}}`
@@ -202,8 +205,15 @@ func TestLockedFileWithoutHooks(t *testing.T) {
 	testnet.Full(t)
 	needRontye(t)
 	eachAgent(t, func(t *testing.T, n *testnet.Net, a realagent.Agent) {
-		if told := editLocked(t, n, a, "--no-hooks"); strings.Contains(told, "protected by rontye") {
+		told := editLocked(t, n, a, "--no-hooks")
+		if strings.Contains(told, "protected by rontye") {
 			t.Errorf("a hook ran: %s", told)
+		}
+		if a.Name == "pi" || a.Name == "gemini-cli" { // they ask whether they may write, and never try
+			if !strings.Contains(told, "EACCES") {
+				t.Errorf("the model was told: %s", told)
+			}
+			return
 		}
 		if !slices.ContainsFunc(testnet.Events[flow.Denied](n.Record()), func(d flow.Denied) bool { return strings.Contains(d.Rule, "deploy/**") }) {
 			t.Error("no denial is recorded")
