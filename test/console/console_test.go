@@ -176,7 +176,7 @@ func TestConversationRemembers(t *testing.T) {
 		t.Run(agent.Label, func(t *testing.T) {
 			testnet.Full(t)
 			agent.Need(t)
-			c := newConsole(t, agent.Env...)
+			c := newConsole(t, append(agent.Env, agent.KeyVar+"="+agent.Key)...)
 			model := agent.Serve(c.Net, scripted.Script{"TASK": nil})
 			preset := gjson.Get(c.ok("/api/presets", ""), `#(program=="`+agent.Args[0]+`").headless`)
 			session := c.start(`{"kind":"conversation","seal":true,"command":` + preset.Raw + `}`)
