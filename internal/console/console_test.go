@@ -65,3 +65,16 @@ func FuzzScreen(f *testing.F) {
 		}
 	})
 }
+
+// The second byte of ✳, with which Claude Code starts its title, is also the
+// 8-bit string terminator.
+func TestATitleStaysOffTheScreen(t *testing.T) {
+	term := newTerminal(&session{changed: make(chan struct{})})
+	defer term.endReplies()
+	for _, b := range []byte("a\x1b]0;✳ title\a✳\x1b]2;✳ other\x1b\\b") {
+		_, _ = term.Write([]byte{b})
+	}
+	if got := strings.TrimSpace(term.emulator.String()); got != "a✳b" {
+		t.Errorf("got %q", got)
+	}
+}

@@ -1,6 +1,7 @@
 package console
 
 import (
+	"errors"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -13,7 +14,7 @@ func resumeStops(p *os.Process) {
 		var info unix.Siginfo
 		if err := unix.Waitid(unix.P_PID, p.Pid, &info, unix.WSTOPPED, nil); err == nil {
 			_ = unix.Kill(-p.Pid, unix.SIGCONT) // it stopped its whole group
-		} else if err != unix.EINTR { //nolint:errorlint // a bare errno
+		} else if !errors.Is(err, unix.EINTR) {
 			return
 		}
 	}

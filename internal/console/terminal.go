@@ -4,6 +4,8 @@ import (
 	"errors"
 	"io"
 	"os"
+	"strings"
+	"unicode/utf8"
 
 	"github.com/charmbracelet/x/ansi"
 	"github.com/charmbracelet/x/vt"
@@ -28,6 +30,8 @@ type terminal struct {
 	emulator *vt.Emulator
 	keys     chan []byte
 	modes    map[ansi.Mode]bool
+	// Where the output stands, for asciiStrings.
+	afterEscape, inString bool
 }
 
 func newTerminal(s *session) *terminal {
@@ -105,9 +109,27 @@ func (t *terminal) relay(c *child) {
 func (t *terminal) Write(p []byte) (int, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.safely(func() { _, _ = t.emulator.Write(p) })
+	t.safely(func() { _, _ = t.emulator.Write(t.asciiStrings(p)) })
 	t.touch()
 	return len(p), nil
+}
+
+// asciiStrings drops what is not ASCII from control strings, such as a title.
+// The emulator takes a 0x9c inside a character for their end, and prints the rest.
+func (t *terminal) asciiStrings(p []byte) []byte {
+	kept := make([]byte, 0, len(p))
+	for _, b := range p {
+		switch {
+		case b == ansi.ESC, b == ansi.BEL, b == ansi.CAN, b == ansi.SUB:
+			t.inString = false
+		case t.afterEscape:
+			t.inString = strings.IndexByte("]PX^_", b) >= 0
+		case t.inString && b >= utf8.RuneSelf:
+			continue
+		}
+		t.afterEscape, kept = b == ansi.ESC, append(kept, b)
+	}
+	return kept
 }
 
 // safely keeps a sequence that trips the emulator from ending every session.

@@ -100,9 +100,10 @@ func describe(e flow.Event) (label, sentence string) {
 }
 
 func describeStart(e flow.Start) string {
-	return e.Command + ", " + when(!e.Seal.Held, "NOT ") + "sealed (" + e.Seal.Rung + when(e.Seal.Why != "", ": "+e.Seal.Why) + ")" +
+	return e.Command + when(e.On != "", " on "+e.On) + ", " + when(!e.Seal.Held, "NOT ") + "sealed (" + e.Seal.Rung + when(e.Seal.Why != "", ": "+e.Seal.Why) + ")" +
 		when(len(e.Seal.Lacks) > 0, ", lacks "+strings.Join(e.Seal.Lacks, ", ")) + ", " + e.Mode +
-		when(e.EnforceSaid, ", enforce-said") + when(e.Judge != "" && e.Judge != "off", ", judge "+e.Judge) + ", run " + e.Run
+		when(e.EnforceSaid, ", enforce-said") + when(e.Judge != "" && e.Judge != "off", ", judge "+e.Judge) + ", run " + e.Run + when(e.Note != "", "; "+e.Note) +
+		when(e.Unrecorded != "", "; not recorded: "+e.Unrecorded)
 }
 
 func describeFinding(f flow.Finding) string {
@@ -140,6 +141,9 @@ func by(w flow.Who) string {
 	chain := strings.Join(w.Chain, " > ")
 	if chain == "" {
 		chain = cmp.Or(w.Agent, w.Exe) + when(w.Agent != "" && w.Exe != "" && w.Agent != w.Exe, " > "+w.Exe)
+	}
+	if at := cmp.Or(w.Source, w.User); at != "" {
+		chain = at + when(chain != "", ": ") + chain
 	}
 	return when(chain != "", "  ["+chain+when(w.Subagent != "", ", subagent "+w.Subagent)+"]")
 }

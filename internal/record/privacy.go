@@ -34,7 +34,7 @@ func value(e flow.Event) flow.Event {
 func (p privacy) event(e flow.Event) flow.Event {
 	switch e := value(e).(type) {
 	case flow.Start:
-		e.Command = p.base(e.Command)
+		e.Command, e.Unrecorded = p.base(e.Command), p.text(e.Unrecorded, maxText)
 		e.Seal.Why, e.Seal.Lacks = p.text(e.Seal.Why, maxText), p.list(e.Seal.Lacks, maxText)
 		return e
 	case flow.Lookup:

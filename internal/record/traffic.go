@@ -129,6 +129,10 @@ func decodeWho(w *flow.Who, key, v string) {
 		w.Subagent = v
 	case "call":
 		w.Call = v
+	case "user":
+		w.User = v.Str
+	case "source":
+		w.Source = v.Str
 	case "chain":
 		w.Chain = strings.Split(strings.TrimSuffix(strings.TrimPrefix(v, `"`), `"`), `","`)
 	}

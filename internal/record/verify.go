@@ -79,15 +79,17 @@ func verify(in io.Reader, k key, run string, head []byte, running bool) (Verific
 	lines, proven, ended, torn := 0, 0, false, false
 	for {
 		line, err := reader.ReadSlice('\n')
-		if ended && len(line) > 0 {
+		switch {
+		case ended && len(line) > 0:
 			return found(Changed, "text was added after the signed exit at line %d", lines)
-		} else if errors.Is(err, bufio.ErrBufferFull) {
+		case errors.Is(err, bufio.ErrBufferFull):
 			return found(Changed, "line %d is longer than any that rontye writes", lines+1)
-		} else if errors.Is(err, io.EOF) {
+		case err != nil && !errors.Is(err, io.EOF):
+			return Verification{}, err
+		}
+		if err != nil {
 			torn = len(line) > 0
 			break
-		} else if err != nil {
-			return Verification{}, err
 		}
 		if t := Line(line).Type(); (t == checkpointType || t == flow.Exit{}.Type()) && bytes.Contains(line, []byte(sigField)) {
 			switch signer := gjson.GetBytes(line, "key").Str; {

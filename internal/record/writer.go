@@ -124,7 +124,8 @@ func (w *Writer) Emit(e flow.Event) {
 
 // start leaves the signing to another goroutine, so that the command need not wait.
 func (w *Writer) start(e flow.Start) error {
-	e.V, e.Run, e.Recorded, e.PID = Version, w.id, true, os.Getpid()
+	e.V, e.Run, e.PID = Version, w.id, os.Getpid()
+	e.Recorded = e.Recorded || e.Unrecorded == ""
 	if err := w.encode(e); err != nil {
 		return err
 	}
