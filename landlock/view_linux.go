@@ -103,7 +103,7 @@ func (b *Broker) stage(root *os.Root, v View) (steps []step, alone bool, err err
 	if err := errors.Join(errRun, errAt); err != nil {
 		return nil, false, err
 	}
-	if idOf(&at).Dev == idOf(&run).Dev {
+	if idOf(&at).Dev == idOf(&run).Dev && within(v.Path, "/run") {
 		return nil, false, write(v.Path)
 	}
 	b.views.count++
@@ -130,7 +130,10 @@ func (b *Broker) stage(root *os.Root, v View) (steps []step, alone bool, err err
 			steps = append(steps, bindStep(from, to))
 		}
 	}
-	return append(steps, bindStep(backing, nearest)), true, err
+	// A new entry in the copy would vanish with the run.
+	readOnly := []unix.MountAttr{{Attr_set: unix.MOUNT_ATTR_RDONLY}}
+	return append(steps, bindStep(backing, nearest),
+		sys(unix.SYS_MOUNT_SETATTR, num(unix.AT_FDCWD), str(nearest), num(0), argument{data: memory(readOnly)}, num(unix.MOUNT_ATTR_SIZE_VER0))), true, err
 }
 
 func bindStep(from, to string) step {

@@ -36,7 +36,7 @@ const (
 // secrecy classes a path. Whether it is a folder is the caller's to mind.
 func (p *Plan) secrecy(path string) (secrecy, string) {
 	name := path[strings.LastIndexByte(path, '/')+1:]
-	if within(path, p.state) || strings.HasPrefix(name, tempPrefix) {
+	if within(path, p.state) || within(path, p.usualState) || strings.HasPrefix(name, tempPrefix) {
 		return hidden, ruleState
 	}
 	switch e, itself := p.reads.find(path); {

@@ -151,7 +151,8 @@ func (e *Enforcer) isRulePath(path string) bool {
 func (e *Enforcer) Write(by landlock.Caller, f landlock.File, c landlock.Change) (func(), error) {
 	e.watches.sync(f.Path)
 	err := e.mayChange(by, f, c)
-	if c == landlock.Probe {
+	// Many programs ask about everything, but some agents ask and then give up.
+	if r, _ := errors.AsType[*refusal](err); c == landlock.Probe && (r == nil || !strings.HasPrefix(r.rule, lock.Name)) {
 		return nil, err
 	} else if err != nil {
 		return nil, e.record(by, err)

@@ -29,6 +29,7 @@ type Plan struct {
 
 	env                 agents.Env
 	state               string // RONTYE_HOME
+	usualState          string // the one that other runs use
 	reads, writes, code index
 	logins              map[string]bool // agents' own, which they must read as they are
 	sockets             []string
@@ -40,6 +41,7 @@ type Plan struct {
 // NewPlan works out the rules. It fails on a malformed agent.lock or pattern.
 func NewPlan(cfg *config.Config, env agents.Env) (*Plan, error) {
 	p := &Plan{env: env, state: cfg.Home, logins: map[string]bool{}, locks: &lock.Set{}, links: resolver{}}
+	p.usualState = p.links.resolve(filepath.Join(env.Home, ".rontye")).path
 	if _, err := p.locks.Files(cfg.Dir); err != nil {
 		return nil, err
 	}

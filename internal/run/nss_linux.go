@@ -6,7 +6,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/rontye/rontye/flow"
 	"github.com/rontye/rontye/internal/config"
@@ -70,13 +69,10 @@ func (r *rules) nssFile(by landlock.Caller, f landlock.File) []byte {
 	return r.trust.NSSFiles()[filepath.Base(f.Path)]
 }
 
-// Write adds two cases to the file rules, both for the database.
+// Write adds a case to the file rules, for the database.
 func (r *rules) Write(by landlock.Caller, f landlock.File, c landlock.Change) (func(), error) {
 	if c == landlock.Probe && r.nssFile(by, f) != nil {
 		return nil, nil // or NSS would not open it
-	}
-	if place := r.nss.Load(); place != nil && !f.Exists && filepath.Dir(f.Path) == place.copied {
-		return nil, syscall.EROFS // it would vanish with the copy
 	}
 	return r.Enforcer.Write(by, f, c)
 }

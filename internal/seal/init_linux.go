@@ -17,6 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rontye/rontye/internal/seal/spawn"
 	"github.com/rontye/rontye/landlock"
 	"github.com/rontye/rontye/redirect"
 )
@@ -24,14 +25,14 @@ import (
 // Init must be called first in main. In the process that Start made it does not
 // return.
 func Init() {
-	if len(os.Args) != 2 || os.Args[0] != initName {
+	if len(os.Args) != 2 || os.Args[0] != spawn.Name {
 		return
 	}
 	// On older kernels each thread has a Landlock domain of its own, and only the
 	// one that started the command may signal it.
 	runtime.LockOSThread()
-	i := &initProcess{channel: newChannel(os.NewFile(controlFD, "control")), tty: -1}
-	err := i.serve(Rung(os.Args[1]))
+	i := &initProcess{channel: newChannel(os.NewFile(spawn.ControlFD, "control")), tty: -1}
+	err := i.serve(os.Args[1] == spawn.Namespaces)
 	if i.Plan.Shared {
 		i.killAll()
 	}
@@ -48,10 +49,10 @@ type initProcess struct {
 	proc *os.File // without namespaces
 }
 
-func (i *initProcess) serve(rung Rung) (err error) {
+func (i *initProcess) serve(namespaces bool) (err error) {
 	var r ready
 	var failed error
-	if rung == Netns {
+	if namespaces {
 		// The network needs no plan, so it is made while rontye works one out.
 		r.Sockets, failed = redirect.Prepare()
 	}
@@ -129,7 +130,7 @@ func catch(to chan os.Signal, signals ...os.Signal) {
 }
 
 func (i *initProcess) confine(r *ready) (err error) {
-	if err := unix.CloseRange(controlFD, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC); err != nil {
+	if err := unix.CloseRange(spawn.ControlFD, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC); err != nil {
 		return fmt.Errorf("close inherited descriptors: %w", err)
 	}
 	if i.Plan.Shared {
@@ -155,7 +156,7 @@ func (i *initProcess) confine(r *ready) (err error) {
 		return unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)
 	}
 	fds := slices.DeleteFunc([]int{r.Listener, r.Pty}, func(fd int) bool { return fd < 0 })
-	return unix.Sendmsg(handOverFD, []byte{0}, unix.UnixRights(fds...), nil, landlock.HandOverFlags)
+	return unix.Sendmsg(spawn.HandOverFD, []byte{0}, unix.UnixRights(fds...), nil, landlock.HandOverFlags)
 }
 
 // openPty makes a new terminal the session's own.

@@ -11,13 +11,6 @@ import (
 	"github.com/rontye/rontye/redirect"
 )
 
-const (
-	initName  = "rontye-init" // its argv[0]
-	controlFD = 3
-	// handOverFD carries the descriptors where rontye may not copy them.
-	handOverFD = 4
-)
-
 // setup is the first message to init.
 type setup struct {
 	Command

@@ -27,8 +27,6 @@ type terminal struct {
 	ended  chan struct{}
 }
 
-func isTerminal(fd int) bool { return term.IsTerminal(fd) }
-
 func newTerminal(is [3]bool) *terminal {
 	stdio := []*os.File{os.Stdin, os.Stdout, os.Stderr}
 	t := &terminal{user: stdio[slices.Index(is[:], true)], ended: make(chan struct{})}

@@ -6,14 +6,13 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
-	"runtime"
 	"strings"
 	"sync/atomic"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/rontye/rontye/flow"
+	"github.com/rontye/rontye/internal/seal/spawn"
 	"github.com/rontye/rontye/landlock"
 	"github.com/rontye/rontye/redirect"
 )
@@ -31,28 +30,25 @@ type Tree struct {
 	// chooses the address.
 	Gateway netip.AddrPort
 
-	pid, pidfd  int
+	init        *spawn.Init
 	control     *channel
-	handOver    int
 	handler     atomic.Pointer[flow.Handler] // nil until the command starts
 	terminal    *terminal                    // nil without one
-	isTerminal  [3]bool
-	interrupted bool // Ctrl-C ended the command
+	interrupted bool                         // Ctrl-C ended the command
 }
 
 // Start begins to make a tree on one rung. That goes on while the caller works
 // out the command to give to Prepare. The calling goroutine must outlive the tree.
 func Start(rung Rung) (*Tree, error) {
 	t := &Tree{Seal: flow.Seal{Held: rung != Pointed, Rung: string(rung), Lacks: []string{}}, Plan: landlock.NewPlan()}
-	for fd := range t.isTerminal {
+	for fd := range 3 {
 		var st unix.Stat_t
 		if unix.Fstat(fd, &st) == nil && st.Mode&unix.S_IFMT == unix.S_IFDIR {
 			return nil, fmt.Errorf("descriptor %d is a folder, which would lead round the mounts", fd)
 		}
-		t.isTerminal[fd] = isTerminal(fd)
 	}
 	if rung == Netns {
-		if err := t.spawn(namespaces()); err != nil {
+		if err := t.spawn(); err != nil {
 			return nil, unavailable(fmt.Errorf("create user and network namespaces: %w", err))
 		}
 		return t, nil
@@ -65,45 +61,16 @@ func Start(rung Rung) (*Tree, error) {
 	if t.Plan.Private, err = os.MkdirTemp("/tmp", PrivatePrefix); err != nil {
 		return nil, UnavailableError{err}
 	}
-	// Init must outlive rontye, to end the tree.
-	if err := cmp.Or(os.Mkdir(t.Plan.Runtime(), 0o700), t.spawn(&syscall.SysProcAttr{})); err != nil {
+	if err := cmp.Or(os.Mkdir(t.Plan.Runtime(), 0o700), t.spawn()); err != nil {
 		return nil, UnavailableError{errors.Join(err, os.RemoveAll(t.Plan.Private))}
 	}
 	return t, nil
 }
 
-func namespaces() *syscall.SysProcAttr {
-	uid, gid := os.Geteuid(), os.Getegid()
-	return &syscall.SysProcAttr{
-		Cloneflags:  unix.CLONE_NEWUSER | unix.CLONE_NEWNET | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWIPC,
-		UidMappings: []syscall.SysProcIDMap{{ContainerID: uid, HostID: uid, Size: 1}},
-		GidMappings: []syscall.SysProcIDMap{{ContainerID: gid, HostID: gid, Size: 1}},
-		AmbientCaps: []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_NET_RAW, unix.CAP_NET_BIND_SERVICE},
-		Pdeathsig:   unix.SIGKILL,
+func (t *Tree) spawn() (err error) {
+	if t.init, err = spawn.Start(!t.Plan.Shared); err == nil {
+		t.control = newChannel(os.NewFile(uintptr(t.init.Control), "control"))
 	}
-}
-
-func (t *Tree) spawn(attr *syscall.SysProcAttr) error {
-	control, errControl := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	handOver, errHandOver := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	null, err := unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0)
-	if err := errors.Join(errControl, errHandOver, err); err != nil {
-		return err
-	}
-	defer unix.Close(control[1])
-	defer unix.Close(handOver[1])
-	defer unix.Close(null)
-	t.control, t.handOver = newChannel(os.NewFile(uintptr(control[0]), "control")), handOver[0]
-	files := []uintptr{0, 1, 2, controlFD: uintptr(control[1]), handOverFD: uintptr(handOver[1])}
-	for fd, isTerminal := range t.isTerminal {
-		if isTerminal {
-			files[fd] = uintptr(null) // the tree never holds the user's terminal
-		}
-	}
-	// Pdeathsig fires when the thread that forked ends.
-	runtime.LockOSThread()
-	attr.Setsid, attr.PidFD = true, &t.pidfd
-	t.pid, err = syscall.ForkExec("/proc/self/exe", []string{initName, t.Seal.Rung}, &syscall.ProcAttr{Files: files, Sys: attr})
 	return err
 }
 
@@ -124,11 +91,11 @@ func unavailable(err error) error {
 // Prepare completes the seal and proves it. It sets the hooks that lead to the
 // capture. failed is called if the broker stops working.
 func (t *Tree) Prepare(cmd Command, hooks landlock.Hooks, failed func(error)) error {
-	if t.isTerminal != [3]bool{} {
-		t.terminal = newTerminal(t.isTerminal)
+	if t.init.Terminal != [3]bool{} {
+		t.terminal = newTerminal(t.init.Terminal)
 	}
 	t.Plan.Writable, t.Plan.Visible = cmd.Writable, cmd.Visible
-	s := setup{Command: cmd, Plan: t.Plan, Terminal: t.isTerminal, Background: t.terminal != nil && !t.terminal.wanted}
+	s := setup{Command: cmd, Plan: t.Plan, Terminal: t.init.Terminal, Background: t.terminal != nil && !t.terminal.wanted}
 	err := t.takeOver(s, hooks)
 	if err == nil {
 		t.Capture.Serve(t)
@@ -187,7 +154,7 @@ func (t *Tree) takeOver(s setup, hooks landlock.Hooks) error {
 	if err := t.fetch(&r); err != nil {
 		return fmt.Errorf("take over the run's descriptors: %w", err)
 	}
-	if t.Broker, err = landlock.NewBroker(t.pid, r.Listener, t.Plan, hooks); err != nil {
+	if t.Broker, err = landlock.NewBroker(t.init.PID, r.Listener, t.Plan, hooks); err != nil {
 		return err
 	}
 	if t.terminal != nil {
@@ -206,10 +173,10 @@ func (t *Tree) takeOver(s setup, hooks landlock.Hooks) error {
 
 // fetch replaces init's descriptors in r by copies.
 func (t *Tree) fetch(r *ready) error {
-	defer unix.Close(t.handOver)
+	defer unix.Close(t.init.HandOver)
 	take := func(fd *int) (err error) {
 		if *fd >= 0 {
-			*fd, err = unix.PidfdGetfd(t.pidfd, *fd, 0)
+			*fd, err = unix.PidfdGetfd(t.init.PIDFD, *fd, 0)
 		}
 		return err
 	}
@@ -217,7 +184,7 @@ func (t *Tree) fetch(r *ready) error {
 		return errors.Join(r.Sockets.Each(take), take(&r.Listener), take(&r.Pty))
 	}
 	oob := make([]byte, unix.CmsgSpace(8))
-	_, n, _, _, err := unix.Recvmsg(t.handOver, make([]byte, 1), oob, unix.MSG_CMSG_CLOEXEC)
+	_, n, _, _, err := unix.Recvmsg(t.init.HandOver, make([]byte, 1), oob, unix.MSG_CMSG_CLOEXEC)
 	if err != nil {
 		return err
 	}
@@ -251,7 +218,7 @@ func (t *Tree) ServePacket(p flow.Packet) {
 
 // Kill ends every process of the tree. It may be called at any time.
 func (t *Tree) Kill() {
-	_ = unix.PidfdSendSignal(t.pidfd, unix.SIGKILL, nil, 0) // it may have ended
+	_ = unix.PidfdSendSignal(t.init.PIDFD, unix.SIGKILL, nil, 0) // it may have ended
 	if !t.Plan.Shared {
 		return
 	}

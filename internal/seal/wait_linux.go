@@ -38,7 +38,7 @@ func (t *Tree) Run(h flow.Handler) (int, error) {
 			switch {
 			case !ok:
 				// init is gone only when all the others are.
-				_, _ = syscall.Wait4(t.pid, nil, 0, nil)
+				_, _ = syscall.Wait4(t.init.PID, nil, 0, nil)
 				return 0, errors.New("the run's init was killed, and the run with it")
 			case r.Failed != nil:
 				return r.Failed.Code, r.Failed

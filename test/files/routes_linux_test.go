@@ -250,6 +250,7 @@ func TestReadFlags(t *testing.T) {
 	}
 	equal(t, n.Sealed(bash("cat .env ~/.aws/credentials"), "--allow-read", ".env", "--allow-read", "~/.aws").Run().OK(), "KEY="+secret+secret)
 	lacks(t, n.Sealed(bash("cat .env ~/.aws/credentials ~/.rontye/config.toml"), "--allow-read", "~", "--allow-read", "~/.rontye").Run().Stdout, secret)
+	n.Sealed(bash("cat ~/.rontye/config.toml")).Setenv("RONTYE_HOME=" + home + "/state").Run().Exits(1)
 	n.Sealed(bash("cat lib/billing.go"), "--deny-read", "**/*.go").Run().Exits(1)
 	equal(t, n.Sealed(bash("cat ~/notes/todo || ls ~/notes || echo x >y; git add -A; git commit -qm x; cat y"), "--deny-read", "~").Run().OK(), "x\n")
 
