@@ -21,6 +21,7 @@ type Start struct {
 	Command     string `json:"command"` // the program's base name only
 	Seal        Seal   `json:"seal"`
 	Recorded    bool   `json:"recorded"`
+	Unrecorded  string `json:"unrecorded,omitempty"` // what a pointed run misses, and why
 	PID         int    `json:"rontye_pid,omitempty"` // of the process that writes the record
 }
 

@@ -31,10 +31,10 @@ func (c *http1Client) route(r *http.Request) (*session, error) {
 		c.s.proxied = true
 		c.s.g.guard.Report(Proxied{c.s.at.Host})
 	}
-	s := c.s.child(host, port)
+	s, own := c.s.child(host, port), c.s.g.cfg.Endpoint.at(host, port)
 	if tunnel {
 		c.endAsked()
-		if s.begin(); !s.decision.Allow {
+		if s.begin(); !s.decision.Allow && !own {
 			c.asked = s
 			return s, nil
 		}
@@ -47,7 +47,15 @@ func (c *http1Client) route(r *http.Request) (*session, error) {
 		return nil, nil
 	}
 
-	r.RequestURI = originForm(target)
+	if r.RequestURI = originForm(target); own {
+		return c.rebase(r), nil
+	}
+	return c.ask(s, scheme), nil
+}
+
+// ask returns the flow for a request to s: the last request's, if that went to
+// the same place.
+func (c *http1Client) ask(s *session, scheme string) *session {
 	if scheme == "https" {
 		s.at.Proto, s.secure, s.serverName = flow.TLS, true, s.at.Host
 	}
@@ -55,7 +63,7 @@ func (c *http1Client) route(r *http.Request) (*session, error) {
 		c.endAsked()
 		c.asked = s
 	}
-	return c.asked, nil
+	return c.asked
 }
 
 // originForm cuts scheme and authority off a URL, and leaves the rest as sent.

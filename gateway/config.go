@@ -20,6 +20,8 @@ type Config struct {
 	Getenv func(string) string
 	// TerminateQUIC decrypts h3, where the default is to refuse QUIC.
 	TerminateQUIC bool
+	// Endpoint is optional.
+	Endpoint Endpoint
 	// Dial opens a "tcp" or "udp" connection upstream. The default is a
 	// net.Dialer.
 	Dial func(ctx context.Context, network string, addr netip.AddrPort) (net.Conn, error)

@@ -52,13 +52,17 @@ func (s *session) serveHTTP1(st *stream) {
 			if to, err = c.route(r); to == nil {
 				return
 			}
+		} else if err == nil && s.endpoint {
+			if to = c.rebase(r); to == nil {
+				return
+			}
 		}
 		c.serve(to, r, err)
 	}
 }
 
 func (c *http1Client) serve(s *session, r *http.Request, malformed error) {
-	x := &exchange{Exchange: Exchange{Request: r}, s: s, client: c, ctx: s.g.ctx, names: c.names}
+	x := &exchange{Exchange: Exchange{Request: r, Codec: s.codec}, s: s, client: c, ctx: s.g.ctx, names: c.names}
 	x.whole = r.ContentLength > 0 && r.ContentLength <= int64(c.r.Buffered())
 	if expect := r.Header["Expect"]; len(expect) > 0 && r.ProtoMinor > 0 && r.ContentLength != 0 {
 		x.expecting = strings.EqualFold(expect[0], "100-continue")

@@ -27,6 +27,8 @@ type session struct {
 	protocol   string // agreed with the client by ALPN
 	depth      int    // of CONNECT tunnels
 	proxied    bool   // the client took us for a proxy, so at is never dialled
+	endpoint   bool   // at is the gateway's own address
+	codec      string // of the Route that led here
 
 	mu       sync.Mutex // h2 binds requests side by side
 	opened   bool
@@ -57,6 +59,9 @@ func (s *session) run(c *stream) {
 	case s.denial.Rule != "":
 		s.begin()
 		s.refuse(c, s.decision)
+	case s.g.cfg.Endpoint.at(s.at.Host, s.at.Port):
+		s.proxied, s.endpoint = true, true
+		s.serveHTTP1(c)
 	case s.at.Port == dnsPort:
 		s.serveDNS(c)
 	default:

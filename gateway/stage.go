@@ -14,6 +14,8 @@ type Exchange struct {
 	// Request is the client's request. Its Body is never nil, and is
 	// http.NoBody if there is none. RequestURI is the path and query as sent.
 	Request *http.Request
+	// Codec is that of the Route by which the request came, if any.
+	Codec string
 	// Stage is the one that Guard.Request returned.
 	Stage Stage
 

@@ -43,6 +43,8 @@ func newRootCommand() *cobra.Command {
 		newConsoleCommand(),
 		newExplainCommand(),
 		newTrustCommand(),
+		newDoctorCommand(),
+		newCoverageCommand(),
 		newInitCommand(),
 		newCheckCommand(),
 		newStatusCommand(),

@@ -22,6 +22,7 @@ type runFlags struct {
 	*policyFlags
 	ask                                                askFlags
 	enforceSaid, dryRun, noHooks, failOnFinding, quiet bool
+	seal, pointed                                      bool
 	judge                                              string
 	publish                                            []string
 }
@@ -36,7 +37,8 @@ func newRunCommand() *cobra.Command {
 	}
 	r, f := &runFlags{policyFlags: addPolicyFlags(cmd)}, cmd.Flags()
 	f.SetInterspersed(false)
-	f.Bool("seal", false, "refuse to start unless the seal holds")
+	f.BoolVar(&r.seal, "seal", false, "refuse to start unless the seal holds")
+	f.BoolVar(&r.pointed, "pointed", false, "do not seal: tell the agent the gateway's address")
 	f.BoolVar(&r.enforceSaid, "enforce-said", false, "block whatever would be a finding")
 	f.StringArrayVar(&r.publish, "publish", nil, "show `[HOSTPORT:]PORT` of the run on the host's loopback (repeatable)")
 	f.StringVar(&r.judge, "judge", "", "`off, record or enforce` the verdicts of OpenGuardrails (record if OGR_API_KEY is set)")
@@ -58,6 +60,11 @@ func (r *runFlags) run(cmd *cobra.Command, args []string) error {
 		Config: func() (*config.Config, error) { return r.config(cmd) },
 		Notice: func(text string) { notice(cmd.ErrOrStderr(), "%s", text) },
 	}
+	if o.Seal, o.Warn = r.seal, o.Notice; r.pointed {
+		if o.Rung = seal.Pointed; r.seal {
+			return usageError(cmd, errors.New("--pointed cannot go with --seal"))
+		}
+	}
 	if r.dryRun {
 		return dryRun(cmd, o)
 	}
@@ -68,6 +75,8 @@ func (r *runFlags) run(cmd *cobra.Command, args []string) error {
 	if notStarted, ok := errors.AsType[*seal.StartError](err); ok {
 		notice(cmd.ErrOrStderr(), "%v", notStarted)
 		return exitCode(notStarted.Code)
+	} else if _, ok := errors.AsType[seal.UnavailableError](err); ok {
+		return withHint(err, "rontye doctor says what this machine can enforce, and how to mend it")
 	} else if err != nil {
 		return err
 	}

@@ -41,7 +41,7 @@ func newStatusCommand() *cobra.Command {
 		if !locked {
 			say(cmd, "locked    nothing: no agent.lock here or above lists a path (rontye init writes one)")
 		}
-		switch err := run.Check(checkOptions(run.Options{Env: os.Environ()}, cfg)); {
+		switch _, err := run.Check(checkOptions(run.Options{Env: os.Environ()}, cfg)); {
 		case inside:
 			say(cmd, "enforced  now: this process is inside rontye run")
 		case err == nil:
@@ -87,10 +87,12 @@ func dryRun(cmd *cobra.Command, o run.Options) error {
 	for _, line := range plan.Lines() {
 		sayLine(cmd, line)
 	}
-	err = run.Check(checkOptions(o, cfg))
+	held, err := run.Check(checkOptions(o, cfg))
 	if _, ok := errors.AsType[seal.UnavailableError](err); ok {
 		notice(cmd.ErrOrStderr(), "%v", err)
 		return exitNo
+	} else if held.Rung == string(seal.Pointed) {
+		say(cmd, "seal      none, so the run would be pointed: %s", held.Why)
 	} else if err == nil {
 		say(cmd, "seal      holds")
 	}

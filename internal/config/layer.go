@@ -133,8 +133,9 @@ func (l *layer) guardrail(f *file) {
 	}
 	// A wrong codec would blind the gateway to an agent's tool calls.
 	for agent, codec := range g.Codec {
-		if l.may("guardrail.codec", loosens) {
-			l.Codec[agent] = strings.ToLower(strings.TrimSpace(codec))
+		codec, ok := l.choice("guardrail.codec", &codec, "anthropic.messages", "openai.chat", "openai.responses", "gemini.generate", "ollama.chat")
+		if ok && l.may("guardrail.codec", loosens) {
+			l.Codec[agent] = codec
 		}
 	}
 }

@@ -48,6 +48,8 @@ func (g *Guard) newStage(x *gateway.Exchange, listed bool) *stage {
 	if x.Target.Method != http.MethodGet || isWebSocket(x.Request) {
 		if e, ok := classify.Identify(x.Target.Method, x.Target.Path); ok {
 			s.model = &modelCall{endpoint: e}
+		} else if x.Codec != "" && x.Target.Method == http.MethodPost {
+			s.model = &modelCall{endpoint: classify.Endpoint{Protocol: classify.Protocol(x.Codec)}}
 		}
 	}
 	return s

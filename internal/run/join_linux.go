@@ -21,6 +21,7 @@ import (
 type narrowing struct {
 	Dir, Root            string
 	Enforce, EnforceSaid bool
+	Seal                 bool
 	Judge                string
 	Rules                []narrowRule
 	DenyRead, AllowWrite []string
@@ -45,7 +46,7 @@ func join(o Options) (Result, error) {
 		return Result{}, err
 	}
 	n := narrowing{
-		Dir: cfg.Dir, Root: cfg.Root, Enforce: cfg.Enforce, EnforceSaid: cfg.EnforceSaid, Judge: cfg.Judge,
+		Dir: cfg.Dir, Root: cfg.Root, Enforce: cfg.Enforce, EnforceSaid: cfg.EnforceSaid, Judge: cfg.Judge, Seal: o.Seal,
 		DenyRead: cfg.DenyRead, AllowWrite: cfg.AllowWrite, DenyTools: cfg.DenyTools,
 	}
 	for _, rule := range cfg.Rules {
@@ -81,6 +82,9 @@ func (r *run) joined(p *flow.Process, request []byte) error {
 		return syscall.EPERM
 	}
 	if n.Judge == "enforce" && r.cfg.Judge != n.Judge { // only the outer run has a judge
+		return syscall.ENOTSUP
+	}
+	if r.pointed() && (n.Seal || n.Enforce || n.EnforceSaid) {
 		return syscall.ENOTSUP
 	}
 	cfg := &config.Config{

@@ -12,6 +12,7 @@ import (
 	"github.com/rontye/rontye/gateway"
 	"github.com/rontye/rontye/internal/agents"
 	"github.com/rontye/rontye/internal/config"
+	"github.com/rontye/rontye/internal/seal"
 )
 
 // Options describe a run.
@@ -22,10 +23,15 @@ type Options struct {
 	// Config loads the settings. It is called while the seal is being made.
 	Config  func() (*config.Config, error)
 	NoHooks bool
+	// Seal refuses to go on pointed. Rung, if set, is the only one to try.
+	Seal bool
+	Rung seal.Rung
 	// Ask, if set, is how long what would be denied waits for a person.
 	Ask time.Duration
 	// Notice tells the user something, before the command starts or after it ends.
 	Notice func(text string)
+	// Warn, if set, takes the notices that must be heard even in a quiet run.
+	Warn func(text string)
 	// Summary takes the findings and denials at the end.
 	Summary io.Writer
 	// Upstream, if set, may replace the gateway's way to the outside.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -27,18 +28,19 @@ func Init() { seal.Init() }
 // run is the state of one run.
 type run struct {
 	Options
-	cfg    *config.Config
-	tree   *seal.Tree
-	rungs  []seal.Rung // still to try
-	causes []string    // why the stronger ones failed
-	plan   *files.Plan
-	ca     *tls.CA
-	judge  judge.Config
-	guard  *guard.Guard
-	files  *files.Enforcer
-	sink   flow.Sink
-	ports  ports
-	pages  atomic.Int32 // handed to the user's browser
+	cfg      *config.Config
+	tree     *seal.Tree
+	rungs    []seal.Rung // still to try
+	causes   []string    // why the stronger ones failed
+	plan     *files.Plan
+	ca       *tls.CA
+	judge    judge.Config
+	guard    *guard.Guard
+	files    *files.Enforcer
+	sink     flow.Sink
+	ports    ports
+	pointing pointing
+	pages    atomic.Int32 // handed to the user's browser
 
 	mu      sync.Mutex
 	notices []string
@@ -61,26 +63,35 @@ func Run(o Options) (Result, error) {
 	return result, err
 }
 
-// Check makes the seal as Run would, and starts nothing in it.
-func Check(o Options) error {
+// Check makes the seal as Run would, and starts nothing in it. Inside a run it
+// tries nothing, and the result is zero.
+func Check(o Options) (flow.Seal, error) {
 	if Inside() {
-		return nil
+		return flow.Seal{}, nil
 	}
 	r, err := prepare(o)
 	if err != nil {
-		return err
+		return flow.Seal{}, err
 	}
 	defer r.kill()
-	_, err = r.seal(environ(o.Env))
-	return err
+	if _, err = r.seal(environ(o.Env)); err != nil {
+		return flow.Seal{}, err
+	}
+	return r.tree.Seal, nil
 }
 
 func prepare(o Options) (_ *run, err error) {
 	r := &run{Options: o, rungs: []seal.Rung{seal.Netns, seal.Seccomp}}
+	if o.Rung != "" {
+		r.rungs = []seal.Rung{o.Rung}
+	}
 	if err := r.climbDown(nil); err != nil {
 		return nil, err
 	}
 	if r.cfg, err = o.Config(); err == nil {
+		err = r.allowPointed()
+	}
+	if err == nil {
 		r.plan, err = files.NewPlan(r.cfg, AgentEnv(r.cfg, environ(o.Env).get))
 	}
 	if err == nil {
@@ -105,7 +116,7 @@ func (r *run) climbDown(cause error) error {
 			if !ok {
 				return cause
 			}
-			if r.causes = append(r.causes, failure.Cause.Error()); len(r.rungs) == 0 {
+			if r.causes = slices.Compact(append(r.causes, failure.Cause.Error())); len(r.rungs) == 0 {
 				return seal.UnavailableError{Cause: errors.New(strings.Join(r.causes, "; and without namespaces: "))}
 			}
 		}
@@ -119,6 +130,7 @@ func (r *run) climbDown(cause error) error {
 }
 
 func (r *run) kill() {
+	r.pointing.release()
 	if r.tree != nil {
 		r.tree.Kill()
 	}
@@ -130,10 +142,14 @@ func (r *run) seal(env environ) (*rules, error) {
 	for {
 		in := r.furnish(env)
 		r.addOpener(&in)
+		args, err := r.point(&in)
+		if err != nil {
+			return nil, err
+		}
 		rules := &rules{hooks: in.hooks, trust: in.trust, run: r}
 		mounts := r.plan.Mounts()
-		command := seal.Command{Args: r.Args, Env: in.env, Dir: r.cfg.Dir, Writable: mounts.Writable, Visible: mounts.Visible}
-		err := r.tree.Prepare(command, landlock.Hooks{Rules: rules, Serving: r.serving, Join: r.joined}, r.fail)
+		command := seal.Command{Args: args, Env: in.env, Dir: r.cfg.Dir, Writable: mounts.Writable, Visible: mounts.Visible}
+		err = r.tree.Prepare(command, landlock.Hooks{Rules: rules, Serving: r.serving, Join: r.joined}, r.fail)
 		if err == nil {
 			if err = r.tree.Broker.Show(in.views); err == nil {
 				return rules, nil
@@ -153,6 +169,9 @@ func (r *run) run() (Result, error) {
 		return Result{}, err
 	}
 	rules, err := r.seal(standIns.Environ())
+	if err == nil {
+		err = r.allowUpstreams()
+	}
 	if err != nil {
 		return Result{}, err
 	}
@@ -177,7 +196,7 @@ func (r *run) run() (Result, error) {
 		Sink: sink, Witness: r.guard, StandIns: standIns, Keep: filepath.Join(r.cfg.Home, "kept", writer.ID()), Notice: r.later,
 	})
 	rules.Enforcer, r.sink = r.files, sink
-	upstream := gateway.Config{Guard: r.guard, CA: r.ca, Getenv: host.get, TerminateQUIC: r.cfg.TerminateQUIC}
+	upstream := gateway.Config{Guard: r.guard, CA: r.ca, Getenv: host.get, TerminateQUIC: r.cfg.TerminateQUIC, Endpoint: r.endpoint()}
 	if r.Upstream != nil {
 		r.Upstream(&upstream)
 	}
@@ -186,10 +205,10 @@ func (r *run) run() (Result, error) {
 		r.Notice(r.cfg.Dir + " is not a project, so it stays read-only; start in a project, or use --allow-write")
 	}
 
-	sink.Emit(flow.Start{
+	sink.Emit(r.admit(flow.Start{
 		Mode: r.cfg.Mode(), EnforceSaid: r.cfg.EnforceSaid, Judge: r.cfg.Judge, Command: filepath.Base(r.Args[0]),
 		Seal: r.tree.Seal, Recorded: true,
-	})
+	}))
 	code, ran := r.tree.Run(gw)
 
 	unsteer()

@@ -5,6 +5,7 @@ package run
 import (
 	"errors"
 
+	"github.com/rontye/rontye/flow"
 	"github.com/rontye/rontye/internal/seal"
 )
 
@@ -15,9 +16,12 @@ func Init() {}
 func Inside() bool { return false }
 
 // Check says why no run can be sealed here.
-func Check(Options) error {
-	return seal.UnavailableError{Cause: errors.New("rontye seals runs only on Linux")}
+func Check(Options) (flow.Seal, error) {
+	return flow.Seal{}, seal.UnavailableError{Cause: errors.New("rontye seals runs only on Linux")}
 }
 
 // Run refuses.
-func Run(o Options) (Result, error) { return Result{}, Check(o) }
+func Run(o Options) (Result, error) {
+	_, err := Check(o)
+	return Result{}, err
+}

@@ -1,0 +1,7 @@
+//go:build !linux
+
+package pointed_test
+
+import "github.com/rontye/rontye/internal/testnet"
+
+func helpers() testnet.Helpers { return nil }
