@@ -23,6 +23,9 @@ type Start struct {
 	Recorded    bool   `json:"recorded"`
 	Unrecorded  string `json:"unrecorded,omitempty"` // what a pointed run misses, and why
 	PID         int    `json:"rontye_pid,omitempty"` // of the process that writes the record
+	// On is the ssh destination of a remote run, and Note what it went without.
+	On   string `json:"on,omitempty"`
+	Note string `json:"note,omitempty"`
 }
 
 // Seal says how a run is held.

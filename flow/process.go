@@ -27,10 +27,18 @@ type Process struct {
 	// not appear: a shell's commands are its direct children, in pipelines and
 	// subshells too.
 	Parent *Process
+	// User and Source are set by the system-wide gateway. A Process with a Source
+	// stands for all that is forwarded from that address.
+	User, Source string
 }
 
 // Name is the base name of the program.
-func (p *Process) Name() string { return filepath.Base(p.Exe) }
+func (p *Process) Name() string {
+	if p.Exe == "" {
+		return ""
+	}
+	return filepath.Base(p.Exe)
+}
 
 // Who says which process, agent and tool call an event belongs to.
 // Each field is set where it is known.
@@ -40,6 +48,8 @@ type Who struct {
 	Agent    string `json:"agent,omitempty"`
 	Subagent string `json:"subagent,omitempty"`
 	Call     string `json:"call,omitempty"`
+	User     string `json:"user,omitempty"`
+	Source   string `json:"source,omitempty"`
 	// Chain leads from the outermost agent to the process, such as
 	// claude-code, opencode, bash, curl.
 	Chain []string `json:"chain,omitempty"`

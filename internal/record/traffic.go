@@ -130,9 +130,9 @@ func decodeWho(w *flow.Who, key, v string) {
 	case "call":
 		w.Call = v
 	case "user":
-		w.User = v.Str
+		w.User = v
 	case "source":
-		w.Source = v.Str
+		w.Source = v
 	case "chain":
 		w.Chain = strings.Split(strings.TrimSuffix(strings.TrimPrefix(v, `"`), `"`), `","`)
 	}
