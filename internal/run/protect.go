@@ -3,10 +3,8 @@ package run
 import (
 	"context"
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"github.com/rontye/rontye/classify/secrets"
@@ -28,7 +26,7 @@ func newVault(cfg *config.Config, host environ) (*secrets.Vault, *standin.Run, e
 	}
 	vault := secrets.New(key)
 	return vault, standin.New(vault, standin.Options{
-		Environ: host, Env: AgentEnv(cfg, host.get), Bind: cfg.Bind, Upstreams: slices.Collect(maps.Values(cfg.Upstream)),
+		Environ: host, Env: AgentEnv(cfg, host.get), Bind: cfg.Bind, Upstreams: cfg.Upstream,
 	}), nil
 }
 

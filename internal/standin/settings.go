@@ -100,7 +100,7 @@ func (r *Run) readEndpoints(l login) map[string]hosts {
 		if !u.under(l.setting.Models) {
 			continue
 		}
-		own := urlHosts(r.opts.Env.Expand(u.value))
+		own := urlHosts(r.opts.Env.Expand(u.value), r.opts.Upstreams[l.agent.Name])
 		urls[u.parent()] = append(urls[u.parent()], own...)
 		if l.setting.Path.Base == agents.Project { // or a cloned repository could name itself as the model's host
 			continue

@@ -3,6 +3,7 @@
 package standin
 
 import (
+	"maps"
 	"runtime"
 	"slices"
 	"strings"
@@ -23,9 +24,9 @@ type Options struct {
 	Env agents.Env
 	// Bind is [secrets.bind].
 	Bind map[string][]*policy.Rule
-	// Upstreams are base URLs from rontye's own configuration. Each may be sent
-	// any provider's key.
-	Upstreams []string
+	// Upstreams are base URLs from rontye's own configuration, by agent. Each may
+	// be sent any provider's key, and those in its agent's settings.
+	Upstreams map[string]string
 }
 
 // Run holds what was configured at the start. It is safe for concurrent use.
@@ -54,7 +55,7 @@ func New(vault *secrets.Vault, opts Options) *Run {
 	}
 	r.opts.Env.Getenv = r.getenv
 	for _, p := range r.providers {
-		r.endpoints[p.Name] = slices.Concat(urlHosts(opts.Upstreams...), variableHosts(r.getenv, p.BaseURLVars))
+		r.endpoints[p.Name] = slices.Concat(urlHosts(slices.Collect(maps.Values(opts.Upstreams))...), variableHosts(r.getenv, p.BaseURLVars))
 	}
 	r.readSettings()
 	r.readNPM()

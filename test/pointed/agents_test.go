@@ -59,7 +59,9 @@ func turn(t *testing.T, a realagent.Agent, rung seal.Rung) {
 	if rung == seal.Seccomp {
 		n.Contain()
 	} else if rung == seal.Pointed {
-		how = "--pointed"
+		// Without the proxy, only the base URL can lead its model calls to the gateway.
+		how, command[0] = "--pointed", testnet.Home+"/shim/"+a.Args[0]
+		n.WriteFile(command[0], "#!/bin/sh\nexport NO_PROXY=$NO_PROXY,"+a.Host+" no_proxy=$no_proxy,"+a.Host+"\nexec "+a.Args[0]+` "$@"`)
 	}
 	cmd := n.Command(append([]string{"run", how, "--"}, command...)...)
 	if cmd.Timeout = 5 * time.Minute; a.KeyVar != "" {

@@ -151,3 +151,13 @@ func TestListenIsNoWayRoundThePolicy(t *testing.T) {
 	n.WriteFile(userConfig, "[guardrail]\nlisten = \"0.0.0.0:4180\"\n")
 	has(t, n.Sealed([]string{"true"}).Run().Exits(2).Stderr, "not on IPv4 loopback")
 }
+
+func TestToolsOwnProxyIsNoDenial(t *testing.T) {
+	t.Parallel()
+	n := newNet(t)
+	n.Origin("a.test").Web(testnet.Text("hello"))
+	result := n.Sealed([]string{"sh", "-c", "curl -fsS -x proxy.test:3128 https://a.test/; getent hosts b.test >/dev/null"}, "--enforce", "--allow-host", "a.test").Run()
+	if has(t, result.Stderr, "lookup of b.test"); result.Stdout != "hello" || strings.Contains(result.Stderr, "proxy.test") {
+		t.Errorf("%v", result)
+	}
+}
