@@ -92,7 +92,8 @@ func Cover(cfg *config.Config, held flow.Seal, getenv func(string) string) ([]Co
 			plan, err := point.Pointing(point.Options{Args: a.Programs[:1], Env: env, Dir: cfg.Dir, Addr: addr, Upstream: cfg.Upstream})
 			if err != nil {
 				return nil, err
-			} else if plan.Missed != nil {
+			}
+			if plan.Missed != nil {
 				c.Why = "no seal, and " + plan.Missed.Error()
 			} else {
 				c.Covered, c.Why = "pointed", "no seal; pointed by "+point.By(a.Name)

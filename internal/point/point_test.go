@@ -1,6 +1,7 @@
 package point
 
 import (
+	"net/http"
 	"net/http/httptest"
 	"net/netip"
 	"os"
@@ -88,7 +89,7 @@ func TestPointing(t *testing.T) {
 				t.Errorf("told %s", told)
 			}
 			if c.path != "" {
-				if route, err := p.Route(nil, httptest.NewRequest("POST", c.path, nil)); err != nil || route.Base.String() != c.base {
+				if route, err := p.Route(nil, httptest.NewRequest(http.MethodPost, c.path, nil)); err != nil || route.Base.String() != c.base {
 					t.Errorf("route %+v, error %v", route, err)
 				}
 			}

@@ -36,7 +36,6 @@ func (p *pointing) release() {
 	if p.held != nil {
 		p.held.Close()
 	}
-	*p = pointing{}
 }
 
 func (r *run) pointed() bool { return r.tree.Seal.Rung == string(seal.Pointed) }
@@ -108,6 +107,14 @@ func hold(addr netip.AddrPort) (net.Listener, error) {
 		}
 	}()
 	return l, nil
+}
+
+// guardPort ends a run that listens on the gateway's port. In a loopback of its
+// own that port is free, and the listener would get the agent's model calls.
+func (r *run) guardPort(port uint16) {
+	if !r.tree.Plan.Shared && r.pointing.addr.IsValid() && port == r.pointing.addr.Port() {
+		r.fail(fmt.Errorf("the run was stopped, as it listened on port %d, which is guardrail.listen's", port))
+	}
 }
 
 // allowUpstreams allows the endpoints that the user gave to guardrail.upstream,

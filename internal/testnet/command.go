@@ -120,7 +120,8 @@ func (c *Cmd) Start() *Cmd {
 		}
 		return c.cmd.Start()
 	}))
-	timer := time.AfterFunc(cmp.Or(c.Timeout, time.Minute), func() {
+	patience, _ := time.ParseDuration(os.Getenv("RONTYE_TEST_PATIENCE")) // for slow machines; usually unset
+	timer := time.AfterFunc(max(patience, cmp.Or(c.Timeout, time.Minute)), func() {
 		c.timedOut.Store(true)
 		_ = c.cmd.Process.Kill()
 	})

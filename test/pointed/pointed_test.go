@@ -152,6 +152,16 @@ func TestListenIsNoWayRoundThePolicy(t *testing.T) {
 	has(t, n.Sealed([]string{"true"}).Run().Exits(2).Stderr, "not on IPv4 loopback")
 }
 
+func TestListenCannotBeTakenFromInside(t *testing.T) {
+	testnet.Need(t, "nc")
+	eachRung(t, func(t *testing.T, n *testnet.Net, how string) {
+		result := n.Rontye("run", how, "--", "timeout", "20", "nc", "-l", "127.0.0.1", "4180")
+		if !strings.Contains(result.Stderr, "guardrail.listen's") && !strings.Contains(result.Stderr, "in use") {
+			t.Errorf("%v", result)
+		}
+	})
+}
+
 func TestToolsOwnProxyIsNoDenial(t *testing.T) {
 	t.Parallel()
 	n := newNet(t)
