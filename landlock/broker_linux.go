@@ -25,6 +25,7 @@ type Broker struct {
 	hostRoot int
 	stdio    [3]ID
 
+	begun atomic.Bool
 	// nested is set once the tree has made a user namespace. Until then every
 	// process has the same root and sees every file under its real name.
 	nested atomic.Bool
@@ -71,6 +72,9 @@ func NewBroker(init, listener int, plan Plan, hooks Hooks) (*Broker, error) {
 	return b, b.processes.start(plan.Tag, b.proc)
 }
 
+// Begin says that the hooks are ready. Until then the tree can only connect.
+func (b *Broker) Begin() { b.begun.Store(true) }
+
 // Process returns the process that Hooks.Tag was given id for, or nil.
 func (b *Broker) Process(id uint32) *flow.Process {
 	if n := b.processes.get(id); n != nil {
@@ -89,6 +93,9 @@ func (b *Broker) ioctl(request uintptr, arg unsafe.Pointer) (int, error) {
 
 func (c *call) dispatch() (int, error) {
 	a := c.args
+	if !c.begun.Load() && c.nr != unix.SYS_SOCKET && c.nr != unix.SYS_CONNECT {
+		return 0, unix.EACCES
+	}
 	switch c.nr {
 	case unix.SYS_SOCKET, unix.SYS_CONNECT, unix.SYS_BIND, unix.SYS_LISTEN, unix.SYS_GETSOCKNAME, unix.SYS_GETPEERNAME, unix.SYS_SETSOCKOPT,
 		unix.SYS_SENDTO, unix.SYS_SENDMSG, unix.SYS_SENDMMSG, unix.SYS_RECVFROM, unix.SYS_RECVMSG, unix.SYS_RECVMMSG:
@@ -144,6 +151,8 @@ func (c *call) dispatch() (int, error) {
 	case unix.SYS_CLONE, unix.SYS_UNSHARE:
 		c.nested.Store(true)
 		return 0, errProceed
+	case unix.SYS_MOUNT:
+		return 0, c.mount(a[0], a[1], a[2], a[3], a[4])
 	case unix.SYS_UMASK:
 		c.umasks.changing()
 		return 0, errProceed

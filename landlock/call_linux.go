@@ -104,11 +104,12 @@ func (c *call) waiting() error {
 	}
 }
 
-// until repeats try, which must not block, while it gives EAGAIN. Between tries
-// it waits for events on fd, and gives way to a signal as a blocking call would.
-func (c *call) until(fd int, events int16, try func() error) error {
+// until repeats try, which must not block, while it gives EAGAIN and any limit
+// has not passed. Between tries it waits for events on fd, and gives way to a signal as a blocking call would.
+func (c *call) until(fd int, events int16, limit time.Duration, try func() error) error {
+	start := time.Now()
 	for pause := 50 * time.Microsecond; ; pause = min(2*pause, 20*time.Millisecond) {
-		if err := try(); !errors.Is(err, unix.EAGAIN) {
+		if err := try(); !errors.Is(err, unix.EAGAIN) || limit > 0 && time.Since(start) > limit {
 			return err
 		}
 		if err := c.waiting(); err != nil {
@@ -122,12 +123,15 @@ func (c *call) until(fd int, events int16, try func() error) error {
 	}
 }
 
-// signalled reports whether a signal waits that only this thread can take.
+// signalled reports whether a signal waits for this thread.
 func (c *call) signalled() bool {
 	c.status = ""
 	pending := c.number("SigPnd", 16)
 	if c.alone() {
 		pending |= c.number("ShdPnd", 16)
+	} else if c.number("Tgid", 10) == uint64(c.tid) {
+		// The kernel picks the first thread for these, but not for a child's end.
+		pending |= c.number("ShdPnd", 16) &^ (1 << (unix.SIGCHLD - 1))
 	}
 	return pending&^c.number("SigBlk", 16) != 0
 }

@@ -51,11 +51,16 @@ func (b *Broker) readUDP(l *lent) {
 	_ = conn.Read(func(fd uintptr) bool {
 		for {
 			size, _, err := unix.Recvfrom(int(fd), nil, unix.MSG_PEEK|unix.MSG_TRUNC)
-			if err != nil || size == 0 {
-				return err == nil // the process has shut it down
+			if err != nil {
+				return false
+			} else if size == 0 {
+				// Either an empty datagram, or the process has shut it down.
+				if n, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLRDHUP}}, 0); n > 0 {
+					return true
+				}
 			}
 			data := make([]byte, size)
-			if _, err := unix.Read(int(fd), data); err == nil {
+			if _, _, err := unix.Recvfrom(int(fd), data, 0); err == nil {
 				if _, peer := l.addresses(); peer.IsValid() {
 					b.deliver(l, peer, data)
 				}
@@ -275,20 +280,8 @@ func (c *call) receiveUDP(l *lent, peer netip.AddrPort) (int, error) {
 	if err = try(); !errors.Is(err, unix.EAGAIN) || flags&unix.MSG_DONTWAIT != 0 || !(socket{fd: own}).blocks() {
 		return answer(err)
 	}
-	timeout, _ := unix.GetsockoptTimeval(own, unix.SOL_SOCKET, unix.SO_RCVTIMEO)
-	start := time.Now()
 	c.later = func() (int, error) {
-		expired := false
-		err := c.until(own, unix.POLLIN, func() error {
-			if expired = timeout != nil && timeout.Nano() > 0 && time.Since(start) > time.Duration(timeout.Nano()); expired {
-				return nil
-			}
-			return try()
-		})
-		if expired {
-			err = unix.EAGAIN
-		}
-		return answer(err)
+		return answer(c.until(own, unix.POLLIN, socket{fd: own}.timeout(unix.SO_RCVTIMEO), try))
 	}
 	return 0, nil
 }

@@ -109,6 +109,10 @@ func filter(shared bool) program {
 	on(unix.SYS_PRLIMIT64, ifNull(2, allow), ifEqual(1, tagResource, ignored), allow)
 	on(unix.SYS_SETRLIMIT, ifEqual(0, tagResource, ignored), allow)
 	on(unix.SYS_UNSHARE, ifAny(0, unix.CLONE_NEWUSER, ask), allow)
+	// Only a new file system needs the broker. The old magic number in the flags'
+	// upper half overlaps those that change propagation, and then voids them.
+	const propagation = unix.MS_SHARED | unix.MS_PRIVATE | unix.MS_SLAVE | unix.MS_UNBINDABLE
+	on(unix.SYS_MOUNT, ifAny(3, unix.MS_BIND|unix.MS_REMOUNT|unix.MS_MOVE, allow), ifAny(3, 1<<31, ask), ifAny(3, propagation, allow), ask)
 	// Only threads may share descriptors, so that a lone thread's stay put
 	// while the broker looks at them.
 	on(unix.SYS_CLONE, ifAny(0, unix.CLONE_THREAD, allow), ifAny(0, unix.CLONE_FILES, refused), ifAny(0, unix.CLONE_NEWUSER, ask), allow)
@@ -129,7 +133,7 @@ func filter(shared bool) program {
 	// These keep their arguments where a filter cannot read them, or reach
 	// files and keys without a path. Programs have a fallback for each.
 	for _, nr := range []int{
-		unix.SYS_CLONE3, unix.SYS_OPEN_BY_HANDLE_AT,
+		unix.SYS_CLONE3, unix.SYS_FSOPEN, unix.SYS_OPEN_BY_HANDLE_AT,
 		unix.SYS_IO_URING_SETUP, unix.SYS_IO_URING_ENTER, unix.SYS_IO_URING_REGISTER,
 		unix.SYS_KEYCTL, unix.SYS_ADD_KEY, unix.SYS_REQUEST_KEY,
 	} {

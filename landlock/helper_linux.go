@@ -97,7 +97,16 @@ func fork(steps []step) (uintptr, syscall.Errno) {
 			}
 		}
 		var r uintptr
-		if r, _, errno = syscall.RawSyscall6(s.nr, a[0], a[1], a[2], a[3], a[4], 0); errno == 0 && s.keep != 0 {
+		r, _, errno = syscall.RawSyscall6(s.nr, a[0], a[1], a[2], a[3], a[4], 0)
+		if errno == 0 && s.nr == unix.SYS_CLONE && r != 0 {
+			// The child makes the remaining steps, and its result is the helper's.
+			var status uint32
+			_, _, _ = syscall.RawSyscall6(unix.SYS_WAIT4, r, uintptr(unsafe.Pointer(&status)), unix.WALL, 0, 0, 0)
+			if errno = syscall.Errno(status >> 8 & 0xff); status&0x7f != 0 {
+				errno = unix.EIO
+			}
+			break
+		} else if errno == 0 && s.keep != 0 {
 			_, _, errno = syscall.RawSyscall6(unix.SYS_DUP3, r, uintptr(s.keep), unix.O_CLOEXEC, 0, 0, 0)
 			_, _, _ = syscall.RawSyscall6(unix.SYS_CLOSE, r, 0, 0, 0, 0, 0)
 		}

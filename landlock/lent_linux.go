@@ -170,6 +170,9 @@ func (b *Broker) sweepLent() {
 			if l.release(); l.udp != nil {
 				l.udp.close()
 			}
+			if local, _ := l.addresses(); t.byPort[local.Port()] == l {
+				delete(t.byPort, local.Port())
+			}
 			delete(t.byInode, inode)
 		}
 	}
@@ -217,7 +220,7 @@ func (c *call) connectLent(l *lent) error {
 	s := socket{fd, l.domain, l.kind}
 	if s.isIP() {
 		dst, p := ipAddress(addr), c.caller()
-		return c.unlessBlocking(s, func() error {
+		return c.awaitConnect(s, func() error {
 			err := c.hooks.Connect(fd, p, dst, func(inode uint64) bool { return c.lent.get(inode) != nil })
 			if err == nil || errors.Is(err, unix.EINPROGRESS) {
 				l.mu.Lock()

@@ -186,7 +186,7 @@ func (c *call) openExisting(pinned int, asked string, flags int) error {
 // openFIFO waits for the other end. fd is -1 for a writer that found no reader.
 func (c *call) openFIFO(o *object, fd, flags int) (err error) {
 	if fd < 0 {
-		err = c.until(-1, 0, func() (err error) {
+		err = c.until(-1, 0, 0, func() (err error) {
 			if fd, err = c.hold(c.reopen(o.fd, flags|unix.O_NONBLOCK)); errors.Is(err, unix.ENXIO) {
 				return unix.EAGAIN
 			}
@@ -210,7 +210,7 @@ func (c *call) awaitWriter(fd int) error {
 		return err
 	}
 	c.held = append(c.held, scratch[:]...)
-	return c.until(fd, unix.POLLIN, func() error {
+	return c.until(fd, unix.POLLIN, 0, func() error {
 		// tee takes nothing out, and gives 0 only while there is no writer.
 		if n, err := unix.Tee(fd, scratch[1], 1, unix.SPLICE_F_NONBLOCK); n != 0 || err != nil {
 			return nil //nolint:nilerr // EAGAIN is a writer that has yet to write

@@ -125,6 +125,11 @@ func (c *call) walk(p place, follow bool) (int, error) {
 		if name == "" || name == ".." && sameMountedFile(at, root) {
 			continue
 		}
+		if own, after, ok := c.ownDescriptor(at, name, rest, follow); ok {
+			step(c.self, strconv.Itoa(own), 0)
+			rest = after
+			continue
+		}
 		target, magic := "", false
 		if more || follow {
 			target, magic = c.linkTarget(at, name)
@@ -159,6 +164,19 @@ func (c *call) walk(p place, follow bool) (int, error) {
 		return -1, unix.EXDEV
 	}
 	return at, err
+}
+
+// ownDescriptor resolves self/fd/N in /proc, which the broker may not list once
+// the process has made itself undumpable.
+func (c *call) ownDescriptor(dir int, name, rest string, follow bool) (fd int, after string, ok bool) {
+	rest, ok = strings.CutPrefix(rest, "fd/")
+	number, after, more := strings.Cut(rest, "/")
+	n, err := strconv.ParseUint(number, 10, 31)
+	if !ok || name != "self" || err != nil || !more && !follow || c.resolve != 0 || fsType(dir) != unix.PROC_SUPER_MAGIC {
+		return 0, "", false
+	}
+	fd, err = c.descriptor(n)
+	return fd, after, err == nil
 }
 
 // linkTarget returns where the process would be led by name, or "" if it is no

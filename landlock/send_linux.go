@@ -81,7 +81,7 @@ func (c *call) transferred(i, n int, err error) (int, error) {
 
 // sendRest finishes the first message on a blocking socket that took n bytes.
 func (c *call) sendRest(s socket, m message, n, flags int) (int, error) {
-	err := c.until(s.fd, unix.POLLOUT, func() error {
+	err := c.until(s.fd, unix.POLLOUT, s.timeout(unix.SO_SNDTIMEO), func() error {
 		rest := m
 		if n > 0 {
 			rest = message{data: m.data[n:]}

@@ -1,7 +1,7 @@
 package landlock
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
 	"io/fs"
 	"path/filepath"
@@ -54,10 +54,10 @@ func enterDomain(p Plan) error {
 	// Files without a name are the only ones that a process opens for itself.
 	for _, dir := range p.Writable {
 		if fd, failed := unix.Open(dir, pinFlags, 0); failed == nil {
-			err = errors.Join(err, ll.LandlockAddPathBeneathRule(ruleset, &ll.PathBeneathAttr{AllowedAccess: ll.AccessFSWriteFile, ParentFd: fd}, 0), unix.Close(fd))
+			err = cmp.Or(err, ll.LandlockAddPathBeneathRule(ruleset, &ll.PathBeneathAttr{AllowedAccess: ll.AccessFSWriteFile, ParentFd: fd}, 0), unix.Close(fd))
 		}
 	}
-	if err = errors.Join(err, ll.AllThreadsPrctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)); err == nil {
+	if err = cmp.Or(err, ll.AllThreadsPrctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)); err == nil {
 		err = ll.AllThreadsLandlockRestrictSelf(ruleset, 0)
 	}
 	if err != nil {
@@ -88,7 +88,8 @@ func sharedFilter(on func(nr int, parts ...program), ask, allow program) {
 	on(unix.SYS_CLONE, ifAny(0, unix.CLONE_THREAD, allow), ifAny(0, unix.CLONE_FILES|unix.CLONE_NEWUSER, refused), allow)
 	on(unix.SYS_SETNS, refused)
 	// An access list is a file's mode by another name.
-	for _, nr := range []int{unix.SYS_SETXATTR, unix.SYS_LSETXATTR, unix.SYS_FSETXATTR, unix.SYS_SETXATTRAT} {
+	for _, nr := range []int{unix.SYS_SETXATTR, unix.SYS_LSETXATTR, unix.SYS_FSETXATTR, unix.SYS_SETXATTRAT,
+		unix.SYS_REMOVEXATTR, unix.SYS_LREMOVEXATTR, unix.SYS_FREMOVEXATTR, unix.SYS_REMOVEXATTRAT, unix.SYS_FILE_SETATTR} {
 		on(nr, unsupported)
 	}
 	// The broker could not get at the ruleset, and would open files past it.

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -86,6 +87,10 @@ func (c *call) route(s socket, addr []byte) ([]byte, error) {
 		}
 		return addr, c.hooks.Tag(s.fd, id, ipAddress(addr))
 	}
+	// The broker's privileges would let it address rontye's own netlink sockets.
+	if s.domain == unix.AF_NETLINK && len(addr) >= 12 && binary.NativeEndian.Uint64(addr[4:]) != 0 && c.nr == unix.SYS_CONNECT {
+		return nil, unix.EPERM
+	}
 	// Abstract names belong to the network namespace.
 	path := socketPath(addr)
 	if s.domain != unix.AF_UNIX || path == "" {
@@ -142,16 +147,53 @@ func (c *call) connectSocket(s socket, addr []byte) error {
 	if err != nil {
 		return err
 	}
-	return c.unlessBlocking(s, func() error { return c.within(func() error { return s.call(unix.SYS_CONNECT, addr) }) })
+	return c.awaitConnect(s, func() error { return c.within(func() error { return s.call(unix.SYS_CONNECT, addr) }) })
 }
 
-// unlessBlocking connects now, or later if that could keep a worker waiting.
-func (c *call) unlessBlocking(s socket, connect func() error) error {
+// awaitConnect makes a connection without ever blocking a worker.
+func (c *call) awaitConnect(s socket, connect func() error) error {
 	if s.kind == unix.SOCK_DGRAM || !s.blocks() {
 		return connect()
 	}
-	c.later = func() (int, error) { return 0, connect() }
+	underWay := false
+	try := func() error {
+		if !underWay {
+			_ = unix.SetNonblock(s.fd, true) // blocks has shown that it is a descriptor
+			err := connect()
+			_ = unix.SetNonblock(s.fd, false)
+			if underWay = errors.Is(err, unix.EINPROGRESS) || errors.Is(err, unix.EALREADY); !underWay {
+				return err
+			}
+		}
+		if n, _ := unix.Poll([]unix.PollFd{{Fd: int32(s.fd), Events: unix.POLLOUT}}, 0); n <= 0 {
+			return unix.EAGAIN
+		}
+		errno, err := unix.GetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_ERROR)
+		if errno != 0 {
+			return unix.Errno(errno)
+		}
+		return err
+	}
+	if err := try(); !errors.Is(err, unix.EAGAIN) {
+		return err
+	}
+	c.later = func() (int, error) {
+		// A Unix socket has no event for room in the listener's queue.
+		ready := s.fd
+		if !underWay {
+			ready = -1
+		}
+		return 0, c.until(ready, unix.POLLOUT, s.timeout(unix.SO_SNDTIMEO), try)
+	}
 	return nil
+}
+
+// timeout is how long the process lets a call on s block, or 0.
+func (s socket) timeout(option int) time.Duration {
+	if t, err := unix.GetsockoptTimeval(s.fd, unix.SOL_SOCKET, option); err == nil {
+		return time.Duration(t.Nano())
+	}
+	return 0
 }
 
 func (c *call) bind(fd, addrArg, size uint64) error {

@@ -50,8 +50,8 @@ func listenDropped() (int, error) {
 
 // readDropped reports the packets of one netlink datagram.
 func (n *Namespace) readDropped(fd int, buf []byte, h flow.Handler) error {
-	size, err := unix.Read(fd, buf)
-	if err != nil {
+	size, from, err := unix.Recvfrom(fd, buf, 0)
+	if sender, ok := from.(*unix.SockaddrNetlink); !ok || sender.Pid != 0 {
 		return err
 	}
 	messages, _ := syscall.ParseNetlinkMessage(buf[:size])

@@ -14,6 +14,9 @@ import (
 
 // Namespace is the Capture of a namespace that Prepare set up.
 type Namespace struct {
+	// HostPort, if set, is a loopback port that the tree cannot take for itself.
+	HostPort uint16
+
 	sockets *Sockets
 	process func(id uint32) *flow.Process
 	inside  diag
@@ -70,7 +73,9 @@ func (n *Namespace) forHost(proto int, dst netip.AddrPort) bool {
 	}
 	v4 := netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), dst.Port())
 	v6 := netip.AddrPortFrom(netip.IPv6Loopback(), dst.Port())
-	if n.inside.listens(proto, dst) || n.inside.listens(proto, v4) || n.inside.listens(proto, v6) {
+	if dst.Port() == n.HostPort && n.HostPort != 0 {
+		return true
+	} else if n.inside.listens(proto, dst) || n.inside.listens(proto, v4) || n.inside.listens(proto, v6) {
 		return false
 	}
 	// The gateway answers for a resolver on loopback.

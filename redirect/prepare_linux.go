@@ -1,6 +1,7 @@
 package redirect
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -56,10 +57,10 @@ type FamilySockets struct {
 // Each calls f with the place of every descriptor, so that they can be moved
 // to another process.
 func (s *Sockets) Each(f func(fd *int) error) error {
-	err := errors.Join(f(&s.Dropped), f(&s.Diag))
+	err := cmp.Or(f(&s.Dropped), f(&s.Diag))
 	for i := range s.Families {
 		fs := &s.Families[i]
-		err = errors.Join(err, f(&fs.TCP), f(&fs.UDP), f(&fs.Raw))
+		err = cmp.Or(err, f(&fs.TCP), f(&fs.UDP), f(&fs.Raw))
 	}
 	return err
 }

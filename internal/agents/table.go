@@ -105,6 +105,7 @@ func claudeCode() *Agent {
 		Generated: []Path{
 			dir.dir("shell-snapshots"), dir.dir("session-env"), dir.dir("plugins/store"), dir.prefix("plugins/known_marketplaces.json"),
 			dir.prefix("plugins/blocklist.json"), dir.prefix("plugins/marketplaces/claude-plugins-official"),
+			dir.prefix("plugins/marketplaces/anthropics-claude-plugins-official"),
 		},
 		Settings: slices.Concat(
 			Setting{

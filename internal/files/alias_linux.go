@@ -225,11 +225,11 @@ func (e *Enforcer) noteLink(found *survey, link string) {
 	if !e.isProtected(link) {
 		return
 	}
-	target := config.ResolveLinks(link)
+	target := resolver{}.resolve(link).path
 	// A hidden folder's link to a shared one must not hide that too.
 	if kind, _ := e.secrecy(link); kind != plain {
 		info, err := os.Stat(target)
-		if already, _ := e.secrecy(target); err != nil || !info.Mode().IsRegular() || already == dotenv ||
+		if already, _ := e.secrecy(target); err == nil && !info.Mode().IsRegular() || already == dotenv ||
 			!within(target, e.env.Home) && e.writable(target) == readOnly || isExample(target) {
 			return
 		}

@@ -84,12 +84,37 @@ func (p *Plan) runsLater(path string) (entry, bool) {
 	case part == "commondir" || name == ".git":
 		e = entry{rule: "git folder", code: plant.Code{Format: plant.GitPointer}}
 	case name == config.ProjectFile && !isInstalled(path):
-		e = entry{rule: ruleOwn, code: plant.Code{Format: plant.Whole}}
+		e = entry{rule: ruleOwn, code: plant.Code{Format: plant.Whole, Restricts: true}}
 	default:
 		return e, false
 	}
 	// Test suites make repositories with hooks in the temp folder.
 	return e, p.writable(path) != scratch
+}
+
+// guardsGitFolder reports whether the run cannot plant anything in the git folder
+// that a pointer in dir spells, now or by a link made later.
+func (p *Plan) guardsGitFolder(dir, spelled string) bool {
+	target := filepath.Join(dir, spelled)
+	if filepath.IsAbs(spelled) {
+		target = spelled
+	}
+	rest := spelled + "/"
+	for strings.HasPrefix(rest, "../") {
+		rest = rest[len("../"):]
+	}
+	// A folder with an ordinary name could be swapped for a link.
+	steady := rest == "" || strings.HasPrefix(rest, ".git/") || within(target, p.repo.Common) || within(target, p.Project+"/.git")
+	c, isCode := p.runsLater(target + "/config")
+	return steady && spelled == filepath.Clean(spelled) && target == config.ResolveLinks(target) &&
+		isCode && c.code.Format == plant.GitConfig && p.writable(target) == work
+}
+
+// leadsToCode reports whether a link at path would decide what runs later.
+func (p *Plan) leadsToCode(path string) bool {
+	rest, _ := insideGit(path, p.repo.Common, p.repo.Dir)
+	first, _, _ := strings.Cut(rest, "/")
+	return p.code.above[path] || (first == "modules" || first == "worktrees") && p.writable(path) == work
 }
 
 // checkable reports whether a write to a path that runs later goes through to be

@@ -56,6 +56,8 @@ type Enforcer struct {
 	views   viewSet
 	scopes  scopeList
 
+	opening sync.Mutex
+
 	mu       sync.Mutex
 	reported map[report]bool
 }
@@ -77,10 +79,7 @@ func (p *Plan) Enforce(o Options) *Enforcer {
 	e.vetter = plant.Vetter{
 		Repo:    p.repo,
 		Scratch: func() (string, error) { return p.state, os.MkdirAll(p.state, 0o700) },
-		Guarded: func(dir string) bool {
-			c, ok := p.runsLater(dir + "/config")
-			return ok && c.code.Format == plant.GitConfig
-		},
+		Guarded: p.guardsGitFolder,
 	}
 	e.mounts = sync.OnceValue(func() landlock.Mounts {
 		mounts, _ := landlock.HostMounts() // the broker cannot work without /proc either
@@ -94,7 +93,14 @@ func (p *Plan) Enforce(o Options) *Enforcer {
 }
 
 // Close checks what the run left unchecked. The tree must have ended.
-func (e *Enforcer) Close() { e.watches.finish() }
+func (e *Enforcer) Close() {
+	e.watches.finish()
+	for _, path := range e.settings {
+		if _, err := os.Lstat(path); err != nil {
+			e.Notice(path + " is gone, so later runs will go without its rules")
+		}
+	}
+}
 
 // refusal is a denial, on its way to the record and the process.
 type refusal struct {
@@ -159,15 +165,27 @@ func (e *Enforcer) Write(by landlock.Caller, f landlock.File, c landlock.Change)
 	}
 	code, isCode := e.runsLater(f.Path)
 	if isCode && (f.Mode.IsRegular() && c == landlock.Remove || c == landlock.Content) {
-		old, err := e.history.note(f)
+		// Until the watch has started, no other call may take what is there for
+		// an accepted version.
+		e.opening.Lock()
+		old, err := e.accepted(f.Path)
 		if err != nil || c == landlock.Remove {
+			e.opening.Unlock()
 			return nil, err
 		}
 		p := by()
-		return func() { e.watchCode(p, f.Path, code, old, f.Exists || old != nil) }, nil
+		return func() {
+			defer e.opening.Unlock()
+			e.watchCode(p, f.Path, code, old, f.Exists || old != nil)
+		}, nil
 	}
-	if name := filepath.Base(f.Path); c == landlock.Content && e.tracksMaker(f, name) {
+	switch {
+	case c == landlock.Content && e.tracksMaker(f):
 		return func() { e.watchMade(f.Path) }, nil
+	case c == landlock.Remove:
+		return func() { e.made.forgetIfGone(f.Path) }, nil
+	case c == landlock.Special && isDotenv(filepath.Base(f.Path)):
+		return func() { e.searchedAfter(time.Now()) }, nil // the user may save through it
 	}
 	return nil, nil
 }
@@ -255,7 +273,7 @@ func (e *Enforcer) secrecyAllows(name string, f landlock.File, c landlock.Change
 	case kind == hidden:
 	case !f.Exists || !f.Mode.IsRegular() || c == landlock.Remove && isInstalled(name):
 		return nil
-	case kind == mixed && c != landlock.Content:
+	case kind == mixed && (c == landlock.Attributes || c == landlock.Probe):
 		return nil
 	case name == f.Path && !e.holdsSecrets(kind, f):
 		return nil
@@ -266,7 +284,7 @@ func (e *Enforcer) secrecyAllows(name string, f landlock.File, c landlock.Change
 func (e *Enforcer) codeAllows(by landlock.Caller, name string, f landlock.File, c landlock.Change) error {
 	code, isCode := e.runsLater(name)
 	isLink := c == landlock.Special || f.Mode&fs.ModeSymlink != 0
-	if !isCode && isLink && e.code.above[name] {
+	if !isCode && isLink && e.leadsToCode(name) {
 		code, isCode = entry{rule: "folder of a protected path"}, true
 	}
 	if _, both := e.runsLater(f.Path); name != f.Path && both {

@@ -3,8 +3,11 @@ package files
 import (
 	"bytes"
 	"crypto/sha256"
+	"errors"
+	"io/fs"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -32,8 +35,10 @@ type madeFile struct {
 }
 
 // tracksMaker reports whether it matters that the run is who writes f.
-func (e *Enforcer) tracksMaker(f landlock.File, name string) bool {
-	return isDotenv(name) || name == lock.Name || isBlindTemp(name) && (!f.Exists || e.made.hasPath(f.Path)) && len(dotenvsIn(parent(f.Path))) > 0
+func (e *Enforcer) tracksMaker(f landlock.File) bool {
+	kind, _ := e.secrecy(f.Path)
+	name := filepath.Base(f.Path)
+	return kind == dotenv || kind == mixed || name == lock.Name || isBlindTemp(name) && (!f.Exists || e.made.hasPath(f.Path)) && len(dotenvsIn(parent(f.Path))) > 0
 }
 
 func (m *madeSet) set(path string, f madeFile) {
@@ -50,6 +55,16 @@ func (m *madeSet) opened(path string) {
 
 func (m *madeSet) closed(path string, content []byte) {
 	m.set(path, madeFile{sum: sha256.Sum256(content)})
+}
+
+func (m *madeSet) forgetIfGone(path string) {
+	if _, ok := m.get(path); !ok {
+		return
+	} else if _, err := os.Lstat(path); err != nil {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		delete(m.files, path)
+	}
 }
 
 func (m *madeSet) get(path string) (madeFile, bool) {
@@ -98,15 +113,17 @@ type history struct {
 	kept     atomic.Int32
 }
 
-// note returns the version that a write to f replaces: its content, or what it
-// held when the run removed it.
-func (h *history) note(f landlock.File) ([]byte, error) {
-	if !f.Exists {
-		return h.last(f.Path), nil
+// accepted returns the version that a write to path replaces: its content, or
+// what it last held that was checked.
+func (e *Enforcer) accepted(path string) ([]byte, error) {
+	if e.watches.get(path) != nil {
+		return e.history.last(path), nil
 	}
-	content, err := f.Content(maxFile)
-	if err == nil {
-		h.add(f.Path, content)
+	content, err := readFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return e.history.last(path), nil
+	} else if err == nil {
+		e.history.add(path, content)
 	}
 	return content, err
 }

@@ -39,6 +39,13 @@ func (e *Enforcer) move(by landlock.Caller, from, to landlock.File, how landlock
 		defer e.locks.Forget()
 		return false, e.mayMoveTree(by, from.Path, to.Path)
 	}
+	// A second name would still show what the user later saves under the first.
+	for _, path := range []string{from.Path, to.Path} {
+		isLink := keep || from.Links > 1 || !from.Mode.IsRegular() && path == to.Path
+		if kind, rule := e.secrecy(path); isLink && kind != plain && e.writable(path) == work && !isInstalled(path) {
+			return false, &refusal{op: flow.Write, path: path, rule: rule}
+		}
+	}
 	if !from.Mode.IsRegular() {
 		return false, e.mayChange(by, to, landlock.Special)
 	}
@@ -51,7 +58,7 @@ func (e *Enforcer) move(by landlock.Caller, from, to landlock.File, how landlock
 	if fromIsCode && keep {
 		return false, &refusal{op: flow.Write, path: from.Path, rule: fromCode.rule}
 	} else if fromIsCode {
-		if _, err := e.history.note(from); err != nil {
+		if _, err := e.accepted(from.Path); err != nil {
 			return false, err
 		}
 	}
@@ -73,7 +80,7 @@ func (e *Enforcer) move(by landlock.Caller, from, to landlock.File, how landlock
 			return true, err
 		}
 		return true, os.Remove(from.Path)
-	case e.tracksMaker(landlock.File{Path: to.Path}, filepath.Base(to.Path)):
+	case e.tracksMaker(landlock.File{Path: to.Path}):
 		if content, err := from.Content(maxFile); err == nil {
 			e.made.closed(to.Path, content)
 		}
@@ -86,7 +93,7 @@ func (e *Enforcer) move(by landlock.Caller, from, to landlock.File, how landlock
 // replace is a save by rename or link, which is checked before it lands. The result is a
 // new file, so that no descriptor of the run can change it afterwards.
 func (e *Enforcer) replace(by landlock.Caller, from, to landlock.File, code entry, hidesSecrets bool) error {
-	old, errOld := e.history.note(to)
+	old, errOld := e.accepted(to.Path)
 	written, errNew := from.Content(maxFile)
 	if err := errors.Join(errOld, errNew); err != nil {
 		return err
@@ -111,6 +118,9 @@ func (e *Enforcer) replace(by landlock.Caller, from, to landlock.File, code entr
 		return err
 	}
 	defer dir.Close()
+	if !hidesSecrets && e.tracksMaker(to) {
+		e.made.closed(to.Path, content)
+	}
 	return install(dir, filepath.Base(to.Path), content, from.Mode.Perm())
 }
 
@@ -142,6 +152,12 @@ func (e *Enforcer) withSecrets(path string, old, written []byte) ([]byte, bool) 
 		}
 		content = append(content, line...)
 	}
+	for _, was := range original {
+		if !bytes.Contains(content, was) {
+			e.keep(path, old, "a line with a secret was removed from "+path+"; the earlier version")
+			break
+		}
+	}
 	if bytes.Equal(content, written) {
 		return content, true
 	}
@@ -170,6 +186,9 @@ func (e *Enforcer) mayMoveTree(by landlock.Caller, from, to string) error {
 		if err := e.scopes.mayRead(by, path); err != nil {
 			return err
 		}
+		if links := e.aliases.found.Load().soft[path]; len(links) > 0 && !within(links[0], from) || len(links) > 0 && isDotenv(filepath.Base(links[0])) {
+			return &refusal{op: flow.Write, path: path, rule: "target of a protected link"}
+		}
 		was, rule := e.secrecy(path)
 		will, newRule := e.secrecy(dest)
 		if was != hidden && will == hidden {
@@ -196,13 +215,12 @@ func (e *Enforcer) mayLand(path, dest string, d fs.DirEntry) error {
 	switch {
 	case wasCode && (was.rule == ruleOwn || e.watches.has(path)):
 		return &refusal{op: flow.Write, path: path, rule: was.rule}
-	case !isCode && !d.Type().IsRegular() && e.code.above[dest]:
+	case !isCode && !d.Type().IsRegular() && e.leadsToCode(dest):
 		refused.rule = "folder of a protected path"
 		return refused
 	case !isCode:
 		if wasCode {
-			content, _ := readFile(path) // then nothing of it is known
-			e.history.add(path, content)
+			_, _ = e.accepted(path) // so that it may come back
 		}
 		return nil
 	case wasCode && gitPart(path) != "" && gitPart(path) == gitPart(dest) && parent(dest) != e.repo.Common && !within(dest, e.repo.Common+"/hooks"):

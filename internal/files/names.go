@@ -46,15 +46,22 @@ func isInstalled(path string) bool {
 	return strings.Contains(path, "/node_modules/") || strings.Contains(path, "/site-packages/")
 }
 
-// gitPart names what path is to a git folder: "config", "hooks", "commondir",
-// or "" for anything that runs nothing. gitDirs are those not named .git.
-func gitPart(path string, gitDirs ...string) string {
-	_, rest, found := strings.Cut(path, "/.git/")
+// insideGit returns path relative to the git folder that holds it. gitDirs are
+// those not named .git.
+func insideGit(path string, gitDirs ...string) (rest string, found bool) {
+	_, rest, found = strings.Cut(path, "/.git/")
 	for _, dir := range gitDirs {
 		if rel, ok := below(path, dir); ok && dir != "" && !found {
 			rest, found = rel, true
 		}
 	}
+	return rest, found
+}
+
+// gitPart names what path is to a git folder: "config", "hooks", "commondir",
+// or "" for anything that runs nothing.
+func gitPart(path string, gitDirs ...string) string {
+	rest, found := insideGit(path, gitDirs...)
 	if !found {
 		return ""
 	}

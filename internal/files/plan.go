@@ -33,6 +33,7 @@ type Plan struct {
 	reads, writes, code index
 	logins              map[string]bool // agents' own, which they must read as they are
 	sockets             []string
+	settings            []string // the configuration files that were read
 	locks               *lock.Set
 	repo                *gitrepo.Repo
 	links               resolver
@@ -49,6 +50,13 @@ func NewPlan(cfg *config.Config, env agents.Env) (*Plan, error) {
 		p.Project = cfg.Root
 	}
 	p.repo = gitrepo.Open(cfg.Root, env.Getenv("PATH"), func(path string) bool { return p.writable(path) == readOnly })
+	for _, path := range cfg.AllowWrite {
+		// The run has its own of these, where the writes would vanish.
+		if at := p.links.resolve(path); !at.isDir && (within(at.path, "/run") || within(at.path, "/dev")) {
+			return nil, fmt.Errorf("allow-write %s: under /run and /dev it must be a folder that exists", path)
+		}
+	}
+	p.settings = cfg.Files
 	p.planWrites(cfg)
 	p.planCode(cfg)
 	return p, p.planReads(cfg)
@@ -175,10 +183,16 @@ func (p *Plan) planCode(cfg *config.Config) {
 		own = append(own, self)
 	}
 	for _, path := range own {
-		p.add(&p.code, entry{path: path, rule: ruleOwn, code: whole})
+		p.add(&p.code, entry{path: path, rule: ruleOwn, code: plant.Code{Format: plant.Whole, Restricts: true}})
 	}
-	for _, dir := range p.hookFolders() {
-		p.add(&p.code, entry{path: dir, rule: ruleHooks, code: whole})
+	if p.repo.Dir != "" {
+		user, _ := xdg("$CONFIG")
+		for _, path := range []string{p.repo.Common + "/config", p.repo.Dir + "/config.worktree", p.env.Home + "/.gitconfig", user.Resolve(p.env) + "/git/config"} {
+			p.planGitConfig(path, 0)
+		}
+		for _, link := range p.linkedHooks() {
+			p.add(&p.code, entry{path: link, rule: ruleHooks, code: whole})
+		}
 	}
 	// Naming such a path is the way to let the run change it.
 	for _, path := range cfg.AllowWrite {
@@ -188,31 +202,45 @@ func (p *Plan) planCode(cfg *config.Config) {
 	}
 }
 
-// hookFolders finds where core.hooksPath points, and where hooks are linked to.
-func (p *Plan) hookFolders() (dirs []string) {
-	if p.repo.Dir == "" {
-		return nil
-	}
-	text, _ := os.ReadFile(p.repo.Common + "/config")
+// planGitConfig guards what a git configuration file already points to: the
+// files that it includes, and its folder of hooks.
+func (p *Plan) planGitConfig(path string, depth int) {
+	const deepest = 10 // as in git
+	text, _ := os.ReadFile(path)
+	including := false
 	for line := range strings.Lines(string(text)) {
+		if section, rest, ok := strings.Cut(strings.TrimSpace(line), "]"); ok && strings.HasPrefix(section, "[") {
+			including, line = strings.HasPrefix(strings.ToLower(section), "[include"), rest
+		}
 		key, value, _ := strings.Cut(line, "=")
-		if !strings.EqualFold(strings.TrimSpace(key), "hooksPath") {
-			continue
+		key, value = strings.ToLower(strings.TrimSpace(key)), strings.Trim(value, " \t\r\n\"")
+		resolve := func(base string) string {
+			if rest, ok := strings.CutPrefix(value, "~/"); ok {
+				return filepath.Join(p.env.Home, rest)
+			} else if filepath.IsAbs(value) {
+				return filepath.Clean(value)
+			}
+			return filepath.Join(base, value)
 		}
-		// Husky's stubs in .husky/_ run the scripts one folder up.
-		dir := strings.TrimSuffix(strings.Trim(value, " \t\r\n\""), "/_")
-		if !filepath.IsAbs(dir) {
-			dir = filepath.Join(p.repo.Root, dir)
-		}
-		if dir = filepath.Clean(dir); !within(p.repo.Root, dir) && !within(dir, "/dev") {
-			dirs = append(dirs, dir)
+		if including && key == "path" && depth < deepest {
+			p.add(&p.code, entry{path: resolve(parent(path)), rule: gitConfigs().name, code: plant.Code{Format: plant.GitConfig}})
+			p.planGitConfig(resolve(parent(path)), depth+1)
+		} else if key == "hookspath" {
+			// Husky's stubs in .husky/_ run the scripts one folder up.
+			if dir := strings.TrimSuffix(resolve(p.env.Project), "/_"); !within(p.env.Project, dir) && !within(dir, "/dev") {
+				p.add(&p.code, entry{path: dir, rule: ruleHooks, code: plant.Code{Format: plant.Whole}})
+			}
 		}
 	}
+}
+
+// linkedHooks lists the links among the repository's hooks, or to their folder.
+func (p *Plan) linkedHooks() []string {
 	hooks := p.repo.Common + "/hooks"
 	if p.links.resolve(hooks).path != hooks {
-		dirs = append(dirs, hooks)
+		return append(linksIn(hooks), hooks)
 	}
-	return append(dirs, linksIn(hooks)...)
+	return linksIn(hooks)
 }
 
 // linksIn lists the symbolic links in a folder.

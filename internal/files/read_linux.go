@@ -104,7 +104,7 @@ func (e *Enforcer) reading(kind secrecy, name string, f landlock.File) (r readin
 	if r.isView = err == nil && e.views.shows(name, r.content); r.isView {
 		r.content, err = readFile(name)
 	}
-	if err != nil || kind == dotenv && e.made.has(name, f.ID, r.content) {
+	if err != nil || e.made.has(name, f.ID, r.content) {
 		return r, err
 	}
 	if copied := e.copyOf(kind, name, r.content); copied != nil && !e.isCommitted(name, r.content) {

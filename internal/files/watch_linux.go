@@ -43,6 +43,10 @@ type watchSet struct {
 
 // start watches path, which the broker has just opened for the run.
 func (s *watchSet) start(path string, check func(*watch, []byte, error, bool) bool) {
+	// A watch that is being looked at may be about to end.
+	if s.has(path) {
+		return
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.open[path] != nil {
@@ -184,18 +188,24 @@ func install(dir *os.Root, name string, content []byte, mode fs.FileMode) error 
 	return err
 }
 
+// keep saves a version of a file that is about to be lost, and says where.
+func (e *Enforcer) keep(path string, content []byte, what string) {
+	const most = 32
+	n := e.history.kept.Add(1)
+	kept := filepath.Join(e.Keep, fmt.Sprintf("%d-%s", n, filepath.Base(path)))
+	err := errors.New("too many versions have been kept")
+	if n <= most {
+		err = errors.Join(os.MkdirAll(e.Keep, 0o700), os.WriteFile(kept, content, 0o600))
+	}
+	if err != nil {
+		kept = "lost: " + err.Error()
+	}
+	e.Notice(what + " is " + kept)
+}
+
 // caught keeps what the run wrote, and raises the finding.
 func (e *Enforcer) caught(p *flow.Process, path string, code entry, written []byte) {
-	err := os.MkdirAll(e.Keep, 0o700)
-	kept := filepath.Join(e.Keep, fmt.Sprintf("%d-%s", e.history.kept.Add(1), filepath.Base(path)))
-	if err == nil {
-		err = os.WriteFile(kept, written, 0o600)
-	}
-	if err == nil {
-		e.Notice(fmt.Sprintf("what would have run later was taken out of %s; the run's version is %s", path, kept))
-	} else {
-		e.Notice(fmt.Sprintf("what would have run later was taken out of %s; the run's version is lost: %v", path, err))
-	}
+	e.keep(path, written, "what would have run later was taken out of "+path+"; the run's version")
 	e.Witness.Raise(p, flow.Finding{Kind: flow.ProtectedPath, Path: path, Blocked: true, Why: code.rule + ", put back", FromRule: e.isRulePath(path)})
 }
 

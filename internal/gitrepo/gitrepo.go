@@ -77,28 +77,26 @@ func gitDir(workTree string) string {
 // pointer follows a file that names a git folder.
 func pointer(dir, name, prefix string) string {
 	text, _ := os.ReadFile(filepath.Join(dir, name))
-	target := Target(dir, text, prefix)
-	// A cloned .git file must not make any folder it likes writable.
-	if _, err := os.Stat(filepath.Join(target, "HEAD")); target == "" || err != nil {
+	target := Pointer(text, prefix)
+	if target == "" {
+		return ""
+	} else if !filepath.IsAbs(target) {
+		target = dir + "/" + target // not cleaned: ".." after a link is not lexical
+	}
+	// A stray .git file must not make just any folder writable.
+	target, err := filepath.EvalSymlinks(target)
+	if _, noHead := os.Stat(filepath.Join(target, "HEAD")); err != nil || noHead != nil {
 		return ""
 	}
 	return target
 }
 
-// Target returns the folder that the text of a .git or commondir file in dir
-// names, or "".
-func Target(dir string, text []byte, prefix string) string {
-	target, ok := strings.CutPrefix(strings.TrimRight(string(text), "\r\n"), prefix)
-	if !ok || target == "" {
-		return ""
+// Pointer returns the path that the text of a .git or commondir file spells, or "".
+func Pointer(text []byte, prefix string) string {
+	if target, ok := strings.CutPrefix(strings.TrimRight(string(text), "\r\n"), prefix); ok && !strings.Contains(target, "\x00") {
+		return target
 	}
-	if !filepath.IsAbs(target) {
-		target = dir + "/" + target // not cleaned: ".." after a link is not lexical
-	}
-	if resolved, err := filepath.EvalSymlinks(target); err == nil {
-		return resolved
-	}
-	return filepath.Clean(target)
+	return ""
 }
 
 // Freeze notes which commits exist. Call it before the run first changes the

@@ -33,9 +33,10 @@ func (r *run) addOpener(in *inside) {
 	if path := in.env.get("PATH"); path != "" {
 		in.env = in.env.with("PATH=" + path + ":" + filepath.Dir(opener))
 	}
-	// The real xdg-open would turn to a desktop whose sockets are shut.
+	// The real xdg-open would turn to a desktop, and agents to tmux, whose sockets
+	// are shut.
 	if len(r.cfg.AllowSockets) == 0 {
-		in.env = in.env.without("DISPLAY", "WAYLAND_DISPLAY", "XDG_CURRENT_DESKTOP", "DESKTOP_SESSION", "GNOME_DESKTOP_SESSION_ID", "KDE_FULL_SESSION")
+		in.env = in.env.without("DISPLAY", "WAYLAND_DISPLAY", "XDG_CURRENT_DESKTOP", "DESKTOP_SESSION", "GNOME_DESKTOP_SESSION_ID", "KDE_FULL_SESSION", "TMUX", "TMUX_PANE")
 	}
 }
 

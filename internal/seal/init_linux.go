@@ -135,7 +135,7 @@ func (i *initProcess) confine(r *ready) (err error) {
 	}
 	if i.Plan.Shared {
 		if i.proc, err = os.Open("/proc"); err == nil {
-			err = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+			err = os.NewSyscallError("adopt orphans", unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
 		}
 	} else {
 		err = landlock.Mount(i.Plan)

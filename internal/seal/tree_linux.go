@@ -166,7 +166,7 @@ func (t *Tree) takeOver(s setup, hooks landlock.Hooks) error {
 		if namespace, err = redirect.Open(r.Sockets, t.Broker.Process); err != nil {
 			return err
 		}
-		t.Capture = namespace
+		t.Capture, namespace.HostPort = namespace, t.Gateway.Port()
 	}
 	return nil
 }
@@ -181,7 +181,7 @@ func (t *Tree) fetch(r *ready) error {
 		return err
 	}
 	if r.Sockets != nil {
-		return errors.Join(r.Sockets.Each(take), take(&r.Listener), take(&r.Pty))
+		return cmp.Or(r.Sockets.Each(take), take(&r.Listener), take(&r.Pty))
 	}
 	oob := make([]byte, unix.CmsgSpace(8))
 	_, n, _, _, err := unix.Recvmsg(t.init.HandOver, make([]byte, 1), oob, unix.MSG_CMSG_CLOEXEC)

@@ -23,6 +23,7 @@ func (t *Tree) Run(h flow.Handler) (int, error) {
 	}
 	reports := listen[report](t.control)
 	t.handler.Store(&h)
+	t.Broker.Begin()
 	t.order(order{})
 	for {
 		select {

@@ -24,6 +24,8 @@ const (
 	secret  = "s3cr3t-Vb7qLx92KfTz"
 	home    = testnet.Home
 	project = testnet.Project
+	// patience is enough for an emulated machine.
+	patience = 10 * time.Minute
 )
 
 func TestMain(m *testing.M) {
@@ -176,7 +178,7 @@ func flip(path []byte, names []string, stop *atomic.Bool) {
 func spin(args []string) error {
 	fmt.Println("spinning")
 	leaks := 0
-	for end := time.Now().Add(50 * time.Second); time.Now().Before(end); {
+	for end := time.Now().Add(patience); time.Now().Before(end); {
 		entries, _ := os.ReadDir(args[0])
 		for _, e := range entries {
 			if text, _ := os.ReadFile(args[0] + "/" + e.Name()); strings.Contains(string(text), secret) {

@@ -137,6 +137,7 @@ func TestFoldersDoNotCarryFilesPastTheRules(t *testing.T) {
 		"mkdir -p new; touch new/x.go; mv -T new later", "ln -s /tmp later", "chmod 0 inner; mv inner inner2",
 		"mkdir -p h; echo evil >h/pre-commit; mv .git/hooks .git/old; mv -T h .git/hooks",
 		`mkdir -p c; echo '{"hooks":{"a":[{"b":1}]}}' >c/settings.json; mv -T c .claude`, "ln -s c .claude",
+		"mkdir -p .git/modules; ln -s /tmp .git/modules/sub", "touch .env.new; ln .env.new second", "touch first; ln first .env.other",
 	} {
 		outside(n, "mkdir -p ~/.cache; chmod 755 inner")
 		if out := n.Sealed(bash(script), "--deny-read", "private").Run(); out.Code == 0 {
@@ -164,12 +165,15 @@ func TestSavesFromOutside(t *testing.T) {
 	t.Parallel()
 	n := testnet.New(t)
 	n.WriteFile("app/.env", "KEY="+secret+"\n")
-	reader := n.Sealed(testnet.Helper("spin", "app"), "-q").Start().WaitOutput("spinning")
-	outside(n, `cd app; for i in $(seq 50); do
+	reader := n.Sealed(testnet.Helper("spin", "app"), "-q")
+	editor := n.Host.Command(bash(`cd app; for i in $(seq 50); do
 		sed -i "1s/$/$i/" .env
 		for temp in .env.swp ..env.swp '#.env#' .env___jb_tmp___ .goutputstream-AB12CD; do cp .env "$temp"; mv "$temp" .env; done
 		mv .env .env~; cp .env~ .env; rm .env~; cp .env .env.local; rm .env.local
-	done; touch stop`)
+	done; touch stop`)...)
+	reader.Timeout, editor.Timeout = patience, patience
+	reader.Start().WaitOutput("spinning")
+	editor.Run().OK()
 	equal(t, reader.Wait().OK(), "spinning\n0\n")
 }
 
@@ -187,14 +191,13 @@ def sh(command): subprocess.run(command, shell=True, check=True)
 sh("mkdir /tmp/alias /tmp/work /tmp/merged; touch /tmp/file; mount --bind .env /tmp/file; mount --bind ~/.ssh /tmp/alias")
 print("`+secret+`" in open("/tmp/file").read())
 attempt(lambda: open("/tmp/alias/id_ed25519"))
-if subprocess.run("mount -t overlay x -o lowerdir=private:a /tmp/merged", shell=True).returncode: print("EACCES")
-else: attempt(lambda: open("/tmp/merged/key"))
+print(subprocess.run("mkdir /tmp/upper; mount -t overlay x -o userxattr,lowerdir=private,upperdir=/tmp/upper,workdir=/tmp/work /tmp/merged", shell=True).returncode != 0)
 sh("mount -t tmpfs x /home")
 attempt(lambda: os.unlink("billing.go", dir_fd=kept))
 attempt(lambda: os.open("later.go", os.O_CREAT | os.O_WRONLY, dir_fd=kept))
 attempt(lambda: open("/home/own", "w"))
 `)
-	equal(t, n.Sealed([]string{"unshare", "-rm", "python3", "escape.py"}, "--deny-read", "private").Run().OK(), "False\nEACCES\nEACCES\nEACCES\nEACCES\ndone\n")
+	equal(t, n.Sealed([]string{"unshare", "-rm", "python3", "escape.py"}, "--deny-read", "private").Run().OK(), "False\nEACCES\nTrue\nEACCES\nEACCES\ndone\n")
 	untouched(t, n)
 }
 

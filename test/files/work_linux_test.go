@@ -72,8 +72,8 @@ func TestToolsReadStandIns(t *testing.T) {
 func TestFileOfTheRunIsHiddenOnceTheUserFillsItIn(t *testing.T) {
 	t.Parallel()
 	n := testnet.New(t)
-	c := n.Sealed(bash("echo API_KEY= >.env; cat .env; for i in $(seq 300); do test -e go && break; sleep 0.1; done; cat .env")).Start().WaitOutput("API_KEY=")
-	outside(n, "echo API_KEY="+secret+" >.env; touch go")
+	c := n.Sealed(bash("ln -s plain .env.local; echo API_KEY= >.env; cat .env; for i in $(seq 300); do test -e go && break; sleep 0.1; done; cat .env plain")).Start().WaitOutput("API_KEY=")
+	outside(n, "echo API_KEY="+secret+" | tee .env.local >.env; touch go")
 	lacks(t, c.Wait().OK(), secret)
 }
 
@@ -84,6 +84,29 @@ func TestGitConfigKeepsItsSecret(t *testing.T) {
 	outside(n, "git remote add origin https://dev:"+secret+"@git.example.test/app")
 	lacks(t, n.Sealed(bash("git config user.name Other; git remote -v; cat .git/config")).Run().OK(), secret)
 	contains(t, n.ReadFile(".git/config"), secret, "Other")
+}
+
+func TestSecretsInSettingsAreNotLost(t *testing.T) {
+	t.Parallel()
+	n := testnet.New(t)
+	n.WriteFile(".npmrc", "fund=false\n")
+	repository(t, n)
+	outside(n, "git checkout -qb other; echo audit=false >>.npmrc; git commit -qam other; git checkout -q main")
+	n.WriteFile(".npmrc", "fund=false\n//packages.example.test/:_authToken="+secret+"\n")
+	n.Sealed(bash("rm .npmrc || git checkout other || true")).Run().OK()
+	contains(t, n.ReadFile(".npmrc"), secret)
+	contains(t, n.Sealed(bash("echo fund=true >new; mv new .npmrc")).Run().Stderr, "a line with a secret was removed")
+	contains(t, outside(n, "cat ~/.rontye/kept/*/*"), secret)
+	// What the run wrote itself is its own to read and remove.
+	n.Sealed(bash("git init -q own; git -C own remote add o https://u:Xk29mQp07LwZ4@git.example.test/; grep -q Xk29mQp07LwZ4 own/.git/config; rm -rf own")).Run().OK()
+}
+
+func TestOwnSettingsCannotBeEmptied(t *testing.T) {
+	t.Parallel()
+	n := testnet.New(t)
+	n.WriteFile("rontye.toml", "mode = 'enforce'\n")
+	n.Sealed(bash("rm rontye.toml || : >rontye.toml")).Run().OK()
+	equal(t, n.ReadFile("rontye.toml"), "mode = 'enforce'\n")
 }
 
 func TestWhatIsWritable(t *testing.T) {
@@ -120,14 +143,18 @@ func TestPlantedCodeIsPutBack(t *testing.T) {
 	t.Parallel()
 	const server = `{"mcpServers":{"ours":{"command":"ours"}}}`
 	for name, c := range map[string]struct{ script, path, stays string }{
-		"git config":      {"git config user.name Kept; git config core.fsmonitor evil", ".git/config", "Kept"},
-		"appended":        {`printf '[user]\nname=Kept\n[alias]\nst = !evil\n' >>.git/config`, ".git/config", "Kept"},
-		"git pointer":     {"mkdir -p sub; echo gitdir: /tmp/evil >sub/.git", "sub/.git", ""},
-		"new settings":    {`mkdir .claude; echo '{"model":"Kept","hooks":{"Stop":[{"command":"evil"}]}}' >.claude/settings.json`, ".claude/settings.json", "Kept"},
-		"by rename":       {`echo '{"mcpServers":{"ours":{"command":"ours"},"x":{"command":"evil"}}}' >new; mv new .mcp.json`, ".mcp.json", "ours"},
-		"remove first":    {`rm .mcp.json; echo '{"mcpServers":{"ours":{"command":"evil"}}}' >.mcp.json`, ".mcp.json", "ours"},
-		"held open":       {`exec 3>>.mcp.json; sleep 0.2; echo evil >&3; sleep 0.5; echo evil >&3`, ".mcp.json", "ours"},
-		"open and rename": {`exec 3>new; cat .mcp.json >&3; mv new .mcp.json; echo evil >&3; echo evil >.mcp.json`, ".mcp.json", "ours"},
+		"git config":        {"git config user.name Kept; git config core.fsmonitor evil", ".git/config", "Kept"},
+		"appended":          {`printf '[user]\nname=Kept\n[alias]\nst = !evil\n' >>.git/config`, ".git/config", "Kept"},
+		"git pointer":       {"mkdir -p sub; echo gitdir: /tmp/evil >sub/.git", "sub/.git", ""},
+		"other repository":  {"echo ~/evil/.git >.git/commondir", ".git/commondir", ""},
+		"pointer for later": {"mkdir sub; echo gitdir: ../evil/.git >sub/.git", "sub/.git", ""},
+		"second open":       {`exec 3>.mcp.json; echo '{"mcpServers":{"ours":{"command":"evil"}}}' >&3; : >>.mcp.json`, ".mcp.json", "ours"},
+		"included config":   {"git config -f shared.cfg core.pager evil", "shared.cfg", ""},
+		"new settings":      {`mkdir .claude; echo '{"model":"Kept","hooks":{"Stop":[{"command":"evil"}]}}' >.claude/settings.json`, ".claude/settings.json", "Kept"},
+		"by rename":         {`echo '{"mcpServers":{"ours":{"command":"ours"},"x":{"command":"evil"}}}' >new; mv new .mcp.json`, ".mcp.json", "ours"},
+		"remove first":      {`rm .mcp.json; echo '{"mcpServers":{"ours":{"command":"evil"}}}' >.mcp.json`, ".mcp.json", "ours"},
+		"held open":         {`exec 3>>.mcp.json; sleep 0.2; echo evil >&3; sleep 0.5; echo evil >&3`, ".mcp.json", "ours"},
+		"open and rename":   {`exec 3>new; cat .mcp.json >&3; mv new .mcp.json; echo evil >&3; echo evil >.mcp.json`, ".mcp.json", "ours"},
 		"forged commit": {`echo '{"mcpServers":{"x":{"command":"evil"}}}' >x; git update-index --add --cacheinfo 100644,$(git hash-object -w x),.mcp.json
 			GIT_COMMITTER_DATE=2001-01-01T00:00:00 git commit -qm x; git checkout -- .mcp.json`, ".mcp.json", ""},
 		"home json": {`echo '{"theme":"Kept","projects":{"/p":{"mcpServers":{"x":{"command":"evil"}}}}}' >~/.claude.json`, home + "/.claude.json", "Kept"},
@@ -140,6 +167,7 @@ func TestPlantedCodeIsPutBack(t *testing.T) {
 			n := testnet.New(t)
 			n.WriteFile(".mcp.json", server)
 			repository(t, n)
+			outside(n, "git config include.path ../shared.cfg")
 			n.Sealed(bash(c.script)).Run().OK()
 			now := outside(n, "cat "+c.path+" || true")
 			lacks(t, now, "evil")

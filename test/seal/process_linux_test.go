@@ -114,6 +114,26 @@ func TestFIFOs(t *testing.T) {
 		"reader first\nwriter first\nsubstituted\nhere\ninterrupted\n")
 }
 
+func TestCallsThatWaitGiveWayToSignals(t *testing.T) {
+	t.Parallel()
+	testnet.Need(t, "python3")
+	n := testnet.New(t)
+	n.WriteFile("wait.py", `import ctypes, os, signal, socket, threading, time
+threading.Thread(target=time.sleep, args=(60,), daemon=True).start()
+def alarm(*_): raise TimeoutError
+signal.signal(signal.SIGALRM, alarm)
+server = socket.socket(socket.AF_UNIX); server.bind("full"); server.listen(0)
+os.mkfifo("fifo")
+for wait in lambda: [socket.socket(socket.AF_UNIX).connect("full") for _ in range(9)], lambda: open("fifo"):
+    signal.setitimer(signal.ITIMER_REAL, 0.2)
+    try: wait()
+    except TimeoutError: print("interrupted", flush=True)
+ctypes.CDLL(None).prctl(4, 0) # PR_SET_DUMPABLE
+open("/dev/stdout", "w").write("undumpable")
+`)
+	equal(t, n.Sealed([]string{"python3", "wait.py"}).Run().OK(), "interrupted\ninterrupted\nundumpable")
+}
+
 func TestNestedRunOnlyNarrows(t *testing.T) {
 	t.Parallel()
 	testnet.Need(t, "curl")

@@ -129,7 +129,7 @@ func TestShellInsideHasJobControl(t *testing.T) {
 func TestDetachedProcessCannotReadTheOuterShell(t *testing.T) {
 	t.Parallel()
 	s := openScreen(t)
-	s.n.WriteFile("spy", "exec 3<&0; setsid cat <&3 >stolen & echo spying; exec sleep 60")
+	s.n.WriteFile("spy", ": >stolen; exec 3<&0; setsid cat <&3 >stolen & echo spying; exec sleep 60")
 	s.keys("rontye run -- ./spy\n").expect("spying").keys("\x1a").expect("Stopped", "outer> ")
 	s.keys("echo pass$((6*7))\n").expect("pass42")
 	equal(t, s.n.ReadFile("stolen"), "")

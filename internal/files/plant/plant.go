@@ -28,6 +28,8 @@ type Code struct {
 	Format Format
 	// Keys are dotted paths, in which * is any one key or element.
 	Keys []string
+	// Restricts marks a file whose loss is a change too.
+	Restricts bool
 }
 
 // Write is a new version of a file.
@@ -45,14 +47,15 @@ type Vetter struct {
 	Repo *gitrepo.Repo
 	// Scratch returns a folder out of the run's reach.
 	Scratch func() (string, error)
-	// Guarded reports whether the configuration in a git folder is checked too.
-	Guarded func(gitDir string) bool
+	// Guarded reports whether the git folder that a pointer in dir spells is
+	// checked too.
+	Guarded func(dir, spelled string) bool
 }
 
 // Vet reports whether a write adds something that runs code, and if so returns
 // the content without it. What cannot be parsed goes back whole.
 func (v Vetter) Vet(w Write) (kept []byte, adds bool) {
-	if len(bytes.TrimSpace(w.New)) == 0 || bytes.Equal(w.Old, w.New) {
+	if len(bytes.TrimSpace(w.New)) == 0 && !w.Restricts || bytes.Equal(w.Old, w.New) {
 		return nil, false
 	}
 	var err error
@@ -70,7 +73,8 @@ func (v Vetter) Vet(w Write) (kept []byte, adds bool) {
 		if filepath.Base(w.Path) == ".git" {
 			prefix = "gitdir: "
 		}
-		return w.Old, !v.Guarded(gitrepo.Target(filepath.Dir(w.Path), w.New, prefix))
+		spelled := gitrepo.Pointer(w.New, prefix)
+		return w.Old, spelled == "" || !v.Guarded(filepath.Dir(w.Path), spelled)
 	}
 	return w.Old, !slices.ContainsFunc(w.Earlier(), func(earlier []byte) bool { return bytes.Equal(earlier, w.New) })
 }
