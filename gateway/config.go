@@ -27,6 +27,8 @@ type Config struct {
 	Dial func(ctx context.Context, network string, addr netip.AddrPort) (net.Conn, error)
 	// Resolver is the host's by default.
 	Resolver Resolver
+	// RealNames, if set, replaces the pool of addresses.
+	RealNames *RealNames
 	// Roots gives the roots that upstream certificates must chain to. It is
 	// called once, on first need. The default is tls.HostRoots.
 	Roots func() *x509.CertPool

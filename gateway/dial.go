@@ -46,6 +46,9 @@ func (s *session) candidates() ([]netip.Addr, error) {
 	if !s.bare() {
 		return s.g.resolveFor(f.Process, f.Host, f.Port)
 	}
+	if s.g.cfg.RealNames != nil {
+		return s.realCandidates()
+	}
 	dst := f.Dst.Addr()
 	if f.Claimed {
 		addrs, err := s.g.resolveFor(f.Process, f.Host, f.Port)

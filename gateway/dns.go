@@ -30,7 +30,7 @@ func (s *session) serveDNS(c *stream) {
 		if err != nil && query == nil {
 			return
 		}
-		answer := s.g.answer(s.at.Process, query, false)
+		answer := s.answer(query, false)
 		if answer == nil {
 			s.denial = flow.Decision{Rule: RuleMalformed}
 			s.begin()
@@ -45,6 +45,9 @@ func (s *session) serveDNS(c *stream) {
 
 // answer returns the reply to a query, or nil if it is not one.
 func (g *Gateway) answer(p *flow.Process, query []byte, udp bool) []byte {
+	if g.cfg.RealNames != nil {
+		return g.realAnswer(p, netip.Addr{}, query, udp)
+	}
 	var q dns.Message
 	if q.Unpack(query) != nil || q.Response || q.OpCode != 0 || len(q.Questions) != 1 {
 		return nil

@@ -61,7 +61,7 @@ func (g *Gateway) ServePacket(p flow.Packet) {
 		}
 	case p.Dst.Port() == dnsPort:
 		g.spawn(p, func(s *session) {
-			if answer := g.answer(p.Process, p.Data, true); answer != nil {
+			if answer := s.answer(p.Data, true); answer != nil {
 				_ = p.Sender.Reply(answer) // the socket may be gone
 				return
 			}

@@ -43,6 +43,9 @@ type session struct {
 func (g *Gateway) newSession(p *flow.Process, dst netip.AddrPort) *session {
 	s := &session{g: g, at: Flow{Process: p, Proto: flow.TCP, Port: dst.Port(), Dst: dst}}
 	name, pooled := g.names.name(dst.Addr())
+	if !pooled {
+		name = g.cfg.RealNames.named(p, "", dst.Addr())
+	}
 	if s.at.Host = name; name == "" {
 		s.at.Host = dst.Addr().WithZone("").String()
 		if pooled {

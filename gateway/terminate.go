@@ -51,7 +51,7 @@ func (s *session) serveTLS(c *stream) {
 	if s.name(name); s.decision.Allow && s.decision.Passthrough {
 		// The server would go by a name that we cannot see. A hello that only
 		// pretends to hide one looks the same.
-		if hello.Encrypted {
+		if hello.Encrypted && s.g.cfg.RealNames == nil { // a whole machine's browsers cannot be told to stop
 			s.refuse(c, flow.Decision{Rule: RuleECH, Hint: "turn off Encrypted ClientHello in the client, or take the host out of passthrough"})
 			return
 		}

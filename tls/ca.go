@@ -38,7 +38,9 @@ type CA struct {
 }
 
 // NewCA makes an ECDSA P-256 CA.
-func NewCA() (*CA, error) {
+func NewCA() (*CA, error) { return newCA("rontye run ") }
+
+func newCA(name string) (*CA, error) {
 	key, err := newKey()
 	if err != nil {
 		return nil, fmt.Errorf("make the CA's key: %w", err)
@@ -46,7 +48,7 @@ func NewCA() (*CA, error) {
 	now := time.Now()
 	template := &x509.Certificate{
 		// Verifiers find an issuer by name, so no two CAs may share one.
-		Subject:               pkix.Name{Organization: []string{"rontye"}, CommonName: "rontye run " + rand.Text()[:10]},
+		Subject:               pkix.Name{Organization: []string{"rontye"}, CommonName: name + rand.Text()[:10]},
 		NotBefore:             now.Add(-skew),
 		NotAfter:              now.Add(caLife),
 		KeyUsage:              x509.KeyUsageCertSign | x509.KeyUsageCRLSign,

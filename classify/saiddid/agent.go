@@ -115,7 +115,7 @@ func (e *Engine) promote(n *node, userAgent string) *agent {
 			head = p
 		}
 		profile := head.profile
-		if n == e.stranger && e.first == nil && e.cfg.Hint != nil {
+		if (n == e.stranger || n.source != "") && e.first == nil && e.cfg.Hint != nil {
 			profile = e.cfg.Hint(userAgent)
 		}
 		head.heads = e.newAgent(head, profile)

@@ -20,13 +20,14 @@ const maxChain = 16
 // node is what the engine keeps of a process. It holds no pointer to the
 // [flow.Process], so both go when capture lets go.
 type node struct {
-	parent *node
-	pid    int
-	exe    string
-	args   []string
-	prog   argv.Program
-	since  time.Time
-	forked bool
+	parent       *node
+	pid          int
+	exe          string
+	args         []string
+	user, source string
+	prog         argv.Program
+	since        time.Time
+	forked       bool
 	// installed means that the program lies where installed ones do; local, that
 	// it lies in the project.
 	installed, local bool
@@ -112,7 +113,7 @@ func (n *node) interprets() bool {
 }
 
 func (n *node) who() flow.Who {
-	w := flow.Who{PID: n.pid, Exe: n.exe}
+	w := flow.Who{PID: n.pid, Exe: n.exe, User: n.user, Source: n.source}
 	if n.agent != nil {
 		w.Agent, w.Chain = n.agent.name, n.chain
 	}
@@ -147,7 +148,7 @@ func (e *Engine) nodeOf(p *flow.Process) *node {
 func (e *Engine) newNode(p *flow.Process, parent *node) *node {
 	n := &node{
 		parent: parent, pid: p.PID, exe: p.Name(), args: p.Args, since: p.Started,
-		prog: argv.Resolve(p.Exe, p.Args), forked: p.Forked && parent != nil,
+		prog: argv.Resolve(p.Exe, p.Args), forked: p.Forked && parent != nil, user: p.User, source: p.Source,
 	}
 	file := n.prog.Path
 	if n.prog.Module {

@@ -49,6 +49,9 @@ func newRootCommand() *cobra.Command {
 		newCheckCommand(),
 		newStatusCommand(),
 		newHookCommand(),
+		newRemoteCommand(),
+		newGatewayCommand(),
+		newCACommand(),
 		newVersionCommand(),
 	)
 	groupOnly(root)

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rontye/rontye/internal/config"
+	"github.com/rontye/rontye/internal/record"
 	"github.com/rontye/rontye/internal/run"
 	"github.com/rontye/rontye/internal/seal"
 )
@@ -25,9 +26,12 @@ type runFlags struct {
 	seal, pointed                                      bool
 	judge                                              string
 	publish                                            []string
+	recording                                          func(record.Run)
 }
 
-func newRunCommand() *cobra.Command {
+func newRunCommand() *cobra.Command { return newRecordedRunCommand(nil) }
+
+func newRecordedRunCommand(recording func(record.Run)) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "run [flags] -- CMD [ARG…]",
 		Short: "Run a process tree behind the gateway and the file rules",
@@ -35,7 +39,7 @@ func newRunCommand() *cobra.Command {
   rontye run --enforce-said -- claude
   rontye run --enforce --allow-host api.example.com -- ./job.sh`,
 	}
-	r, f := &runFlags{policyFlags: addPolicyFlags(cmd)}, cmd.Flags()
+	r, f := &runFlags{policyFlags: addPolicyFlags(cmd), recording: recording}, cmd.Flags()
 	f.SetInterspersed(false)
 	f.BoolVar(&r.seal, "seal", false, "refuse to start unless the seal holds")
 	f.BoolVar(&r.pointed, "pointed", false, "do not seal: tell the agent the gateway's address")
@@ -48,6 +52,7 @@ func newRunCommand() *cobra.Command {
 	f.BoolVarP(&r.quiet, "quiet", "q", false, "print no notices and no summary")
 	r.ask.add(cmd)
 	cmd.RunE = r.run
+	r.addRemote(cmd)
 	return cmd
 }
 
@@ -57,8 +62,9 @@ func (r *runFlags) run(cmd *cobra.Command, args []string) error {
 	}
 	o := run.Options{
 		Args: args, Env: os.Environ(), NoHooks: r.noHooks, Ask: r.ask.patience(), Summary: cmd.ErrOrStderr(),
-		Config: func() (*config.Config, error) { return r.config(cmd) },
-		Notice: func(text string) { notice(cmd.ErrOrStderr(), "%s", text) },
+		Recording: r.recording,
+		Config:    func() (*config.Config, error) { return r.config(cmd) },
+		Notice:    func(text string) { notice(cmd.ErrOrStderr(), "%s", text) },
 	}
 	if o.Seal, o.Warn = r.seal, o.Notice; r.pointed {
 		if o.Rung = seal.Pointed; r.seal {

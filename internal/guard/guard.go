@@ -35,6 +35,8 @@ type Options struct {
 	Vault *secrets.Vault
 	// Judge is nil if judging is off. The caller closes it.
 	Judge *judge.Judge
+	// Shared, if set, stands for those parts of Config.
+	Shared *Shared
 }
 
 // Guard implements [gateway.Guard]. It is safe for concurrent use.
@@ -46,6 +48,7 @@ type Guard struct {
 	judge  *judge.Judge
 
 	outer     *scope
+	shared    *Shared
 	nested    attached[flow.Process, *scope]
 	narrowed  atomic.Bool
 	narrowing sync.Mutex
@@ -78,6 +81,9 @@ func New(opts Options) *Guard {
 	cfg := opts.Start.SaidDid()
 	cfg.Sink, cfg.Hostname = g.sink, hostname // each question says whether to enforce
 	cfg.Expect = policy.NewHostSet(opts.Config.Expect...).Contains
+	if g.shared = opts.Shared; g.shared != nil {
+		g.outer.policy, cfg.Expect = g.shared.Policy, g.shared.Expect
+	}
 	g.engine = saiddid.New(cfg)
 	return g
 }
@@ -167,14 +173,7 @@ func (g *Guard) Report(outcome gateway.Outcome) {
 func (g *Guard) opened(o gateway.Opened) {
 	f, d := o.Flow, o.Decision
 	g.lookups.connected(f.Host)
-	line := flow.Connect{
-		Host: f.Host, Port: f.Port, Proto: f.Proto, Allowed: d.Allow, Rule: d.Rule, Hint: d.Hint,
-		Uninspected: o.Uninspected, Error: o.Error, Who: g.Who(f.Process),
-	}
-	if o.Hint != "" {
-		line.Hint = o.Hint
-	}
-	g.sink.Emit(line)
+	g.sink.Emit(ConnectLine(o, g.Who(f.Process)))
 	if o.Carries != gateway.Nothing || d.Rule == gateway.RuleFronting {
 		return
 	}

@@ -19,6 +19,9 @@ const maxWrapping = 4
 
 func (g *Guard) toolRules(p *flow.Process) []config.ToolRule {
 	rules := g.outer.tools
+	if g.shared != nil {
+		rules = g.shared.Tools()
+	}
 	for _, s := range g.inner(p) {
 		rules = slices.Concat(rules, s.tools)
 	}

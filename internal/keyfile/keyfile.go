@@ -11,6 +11,11 @@ import (
 
 // Load reads the key at path, and makes it if there is none.
 func Load(path string) ([]byte, error) {
+	return LoadOr(path, func() ([]byte, error) { return []byte(rand.Text()), nil })
+}
+
+// LoadOr is Load for a key that create makes.
+func LoadOr(path string, create func() ([]byte, error)) ([]byte, error) {
 	if key, err := os.ReadFile(path); !errors.Is(err, fs.ErrNotExist) {
 		return key, err
 	}
@@ -22,8 +27,10 @@ func Load(path string) ([]byte, error) {
 		return nil, err
 	}
 	defer os.Remove(f.Name())
-	key := []byte(rand.Text())
-	_, err = f.Write(key)
+	key, err := create()
+	if err == nil {
+		_, err = f.Write(key)
+	}
 	if err := errors.Join(err, f.Close()); err != nil {
 		return nil, err
 	}

@@ -31,6 +31,7 @@ type Policy struct {
 
 	mu                       sync.RWMutex
 	allow, deny, passthrough index
+	decrypt                  *HostSet // see Replace
 }
 
 type ownAddrs struct {
@@ -108,7 +109,7 @@ func (p *Policy) Decide(t flow.Target) flow.Decision {
 	if t.Port != 0 && t.Method == "" {
 		d.PerRequest = d.PerRequest || p.findDeny(h, partly) != nil
 		// Rules on requests need the decryption that passthrough would skip.
-		d.Passthrough = !d.PerRequest && p.passthrough.find(h, covers) != nil
+		d.Passthrough = !d.PerRequest && (p.passthrough.find(h, covers) != nil || p.decrypt != nil && !p.decrypt.Contains(t.Host, t.Port))
 	}
 	return d
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/rontye/rontye/gateway"
 	"github.com/rontye/rontye/internal/agents"
 	"github.com/rontye/rontye/internal/config"
+	"github.com/rontye/rontye/internal/record"
 	"github.com/rontye/rontye/internal/seal"
 )
 
@@ -34,6 +35,8 @@ type Options struct {
 	Warn func(text string)
 	// Summary takes the findings and denials at the end.
 	Summary io.Writer
+	// Recording, if set, is called with the record before the command starts.
+	Recording func(record.Run)
 	// Upstream, if set, may replace the gateway's way to the outside.
 	Upstream func(*gateway.Config)
 }

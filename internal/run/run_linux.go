@@ -186,6 +186,9 @@ func (r *run) run() (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
+	if r.Recording != nil {
+		r.Recording(writer.Run())
+	}
 	summary := &record.Summary{Scrub: vault.Scrub}
 	sink := record.Tee{writer, summary}
 	defer watchLogins(standIns)()
