@@ -226,3 +226,16 @@ func (g *Gateway) Flows() int {
 	defer g.mu.Unlock()
 	return g.flows
 }
+
+// unspliced hides a socket from io.Copy. Splicing holds two pipes for each open
+// flow, which a whole machine's flows would run out of.
+func (g *Gateway) unspliced(c net.Conn) net.Conn {
+	type halfCloser interface {
+		net.Conn
+		CloseWrite() error
+	}
+	if tcp, ok := c.(*net.TCPConn); ok && g.cfg.RealNames != nil {
+		return struct{ halfCloser }{tcp}
+	}
+	return c
+}

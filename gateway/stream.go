@@ -18,7 +18,7 @@ type stream struct {
 
 // newStream also sees to it that the socket is closed with the gateway.
 func (g *Gateway) newStream(c net.Conn) *stream {
-	return &stream{Conn: c, socket: c, forget: context.AfterFunc(g.ctx, func() { c.Close() })}
+	return &stream{Conn: g.unspliced(c), socket: c, forget: context.AfterFunc(g.ctx, func() { c.Close() })}
 }
 
 // wrap returns the stream for a layer, such as TLS, that runs over s.

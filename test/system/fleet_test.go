@@ -97,13 +97,21 @@ func TestFiftySources(t *testing.T) {
 	findingsForEachSource(t, 50)
 }
 
+// Of the flows that hold opens, these are UDP. A TCP flow takes the gateway two
+// descriptors, and some machines give a process no more than 20,000.
+const udpFlows = 200
+
 // hold opens that many flows to an echo server, and uses each again once its
 // standard input ends.
 func hold(args []string) error {
 	count, _ := strconv.Atoi(args[1])
 	var conns []net.Conn
-	for range count {
-		c, err := net.Dial("tcp", args[0])
+	for i := range count {
+		network := "tcp"
+		if i >= count-udpFlows {
+			network = "udp"
+		}
+		c, err := net.Dial(network, args[0])
 		if err == nil {
 			err = echoes(c)
 		}
@@ -124,7 +132,10 @@ func TestTenThousandFlows(t *testing.T) {
 	testnet.Full(t)
 	const count = 10_000
 	m := newMachine(t, metrics)
-	m.get.TCP(7, func(c net.Conn) { _, _ = io.CopyBuffer(struct{ io.Writer }{c}, struct{ io.Reader }{c}, make([]byte, 64)) })
+	m.get.TCP(7, func(c net.Conn) {
+		_, _ = io.CopyBuffer(struct{ io.Writer }{c}, struct{ io.Reader }{c}, make([]byte, 64))
+	})
+	m.get.UDP(7, func(b []byte) []byte { return b })
 	gateway := m.gateway()
 	client := m.root(testnet.Helper("hold", m.get.V4.String()+":7", strconv.Itoa(count))...)
 	in, release := io.Pipe()
@@ -140,7 +151,12 @@ func TestTenThousandFlows(t *testing.T) {
 	t.Log(m.sudo(fmt.Sprintf("grep VmRSS /proc/%d/status; ls /proc/%[1]d/fd | wc -l; ulimit -Hn", gateway.PID())))
 	release.Close()
 	client.Wait().OK()
-	m.Eventually("the flows' end", func() bool { return strings.Contains(m.scrape(), "rontye_open_flows 0") })
+	m.Eventually("the flows' end", func() bool {
+		_, gauge, _ := strings.Cut(m.scrape(), "\nrontye_open_flows ")
+		var open int
+		_, err := fmt.Sscan(gauge, &open)
+		return err == nil && open <= udpFlows
+	})
 	stop(gateway)
 	attributed := 0
 	for _, c := range events[flow.Connect](m) {
