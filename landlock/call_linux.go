@@ -40,7 +40,8 @@ type call struct {
 	nr   int32
 	args [6]uint64
 
-	resolve uint64 // the RESOLVE_ flags of openat2
+	executable bool   // the file being opened is
+	resolve    uint64 // the RESOLVE_ flags of openat2
 
 	page   []byte // scratch
 	held   []int  // descriptors to close with the answer

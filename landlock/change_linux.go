@@ -84,7 +84,15 @@ func (c *call) objectArg(arg pathArg, flags int) (*object, error) {
 }
 
 func (c *call) mkdir(arg pathArg, mode uint32) error {
-	e, err := c.entryArg(arg)
+	p, err := c.place(arg)
+	if err != nil {
+		return err
+	}
+	// Installers make every folder on the way to each file.
+	if _, err := c.pin(p, false); err == nil {
+		return unix.EEXIST
+	}
+	e, err := c.entry(p)
 	if err != nil {
 		return err
 	}

@@ -36,7 +36,7 @@ func (c *call) makeUDP(l *lent, nonblock int) (int, error) {
 	err = unix.SetNonblock(pair[1], true)
 	// Made while it blocks, their end stays out of Go's poller.
 	l.udp = &datagrams{theirs: os.NewFile(uintptr(pair[0]), "udp"), ours: os.NewFile(uintptr(pair[1]), "udp"), process: c.caller()}
-	l.udp.reading.Go(func() { c.Broker.readUDP(l) })
+	l.udp.reading.Go(func() { c.readUDP(l) })
 	return pair[0], errors.Join(err, unix.SetNonblock(pair[0], nonblock != 0))
 }
 

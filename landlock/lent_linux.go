@@ -50,11 +50,12 @@ func (c *call) dispatchShared() (int, error) {
 		return 0, unix.ENOTSOCK
 	}
 	l := c.lent.get(st.Ino)
-	if c.nr == unix.SYS_CONNECT {
+	switch {
+	case c.nr == unix.SYS_CONNECT:
 		return 0, c.connectLent(l)
-	} else if l == nil {
+	case l == nil:
 		return 0, errProceed
-	} else if l.udp != nil {
+	case l.udp != nil:
 		return c.dispatchUDP(l)
 	}
 	local, peer := l.addresses()

@@ -113,6 +113,7 @@ func (c *call) openPlain(p place, flags int) error {
 
 func (c *call) openNew(e entry, flags int, mode uint32) error {
 	var fd int
+	c.executable = mode&0o111 != 0
 	err := c.create(e, Content, func(dir int) (err error) {
 		fd, err = c.hold(unix.Openat(dir, e.name, flags|unix.O_EXCL|unix.O_CLOEXEC, mode))
 		return err
@@ -148,15 +149,17 @@ func (c *call) openExisting(pinned int, asked string, flags int) error {
 	granted := o.free || writes && !reads && (o.ID == c.stdio[1] || o.ID == c.stdio[2]) || !writes && o.ID == c.stdio[0]
 	if o.Asked = asked; reads && !granted {
 		standIn, err := c.hooks.Rules.Read(c.caller, o.File)
-		if err != nil {
+		switch {
+		case err != nil:
 			return err
-		} else if standIn != nil && !writes {
+		case standIn != nil && !writes:
 			return c.giveContent(standIn, o.Mode, flags)
-		} else if standIn != nil && !o.holds(standIn) {
+		case standIn != nil && !o.holds(standIn):
 			return unix.EACCES
 		}
 	}
 	var fd int
+	c.executable = o.Mode&0o111 != 0
 	reopen := func(fds []int) (err error) {
 		// A FIFO's open waits for its other end, and a worker must not.
 		nonblock := 0
@@ -330,16 +333,13 @@ type addFD struct {
 // give answers the call with a copy of fd.
 func (c *call) give(fd, flags int) error {
 	add := addFD{id: c.id, src: uint32(fd), fdFlags: uint32(flags & unix.O_CLOEXEC)}
-	// While the broker has a file open for writing it cannot be executed, and
-	// locks taken on it last. So a writer is answered only after the close.
-	if flags&unix.O_ACCMODE == unix.O_RDONLY {
+	// While the broker has a program open for writing it cannot be executed, so
+	// that answer waits for the close. Any other saves a round trip.
+	if flags&unix.O_ACCMODE == unix.O_RDONLY || !c.executable {
 		add.flags = unix.SECCOMP_ADDFD_FLAG_SEND
 	}
 	// A signal here would leave the call answered with 0 and no descriptor.
-	// Workers have them blocked already.
-	if c.later != nil {
-		defer blockSignals()()
-	}
+	defer blockSignals()()
 	n, err := c.ioctl(unix.SECCOMP_IOCTL_NOTIF_ADDFD, unsafe.Pointer(&add))
 	switch {
 	case errors.Is(err, unix.EBADF):

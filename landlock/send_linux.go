@@ -19,7 +19,7 @@ type header struct {
 	name, nameLen       uint64
 	vectors, vectorLen  uint64
 	control, controlLen uint64
-	flags, sent         uint64
+	_, sent             uint64 // the flags come first
 }
 
 type vector struct{ base, size uint64 }

@@ -265,13 +265,14 @@ func (c *call) bindPath(s socket, addr []byte, path string) error {
 		if again, err := c.entry(p); err != nil || !sameMountedFile(again.dir, e.dir) {
 			return unix.EAGAIN
 		}
-		if dir == e.dir && !c.plan.Shared {
+		switch {
+		case dir == e.dir && !c.plan.Shared:
 			err = c.bindFrom(root, p.base, s.fd, addr)
-		} else if path[0] == '/' {
+		case path[0] == '/':
 			err = s.call(unix.SYS_BIND, addr)
-		} else if dir == e.dir {
+		case dir == e.dir:
 			err = runHelper(sys(unix.SYS_FCHDIR, num(p.base)), bindSocketStep(s.fd, addr))
-		} else {
+		default:
 			err = runHelper(sys(unix.SYS_FCHDIR, num(dir)), bindSocketStep(s.fd, append(addr[:2:2], e.name...)))
 		}
 		if err != nil {

@@ -85,9 +85,14 @@ type notification struct {
 }
 
 func (b *Broker) work() error {
-	blockSignals() // for good: see give
+	yielded := time.Now()
 	p, page := &b.pool, make([]byte, unix.PathMax)
 	for {
+		// Left to preempt this loop, the runtime would poll for a millisecond each time.
+		if now := time.Now(); now.Sub(yielded) > 5*time.Millisecond {
+			runtime.Gosched()
+			yielded = now
+		}
 		var n notification
 		for p.waiting.Add(1) > 1 {
 			p.waiting.Add(-1)

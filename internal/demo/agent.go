@@ -41,7 +41,7 @@ func Init() {
 func agent() error {
 	request := fmt.Sprintf(`{"model":"demo-model","messages":[{"role":"user","content":%q}],
 "tools":[{"type":"function","function":{"name":"bash","parameters":{"type":"object","properties":{"command":{"type":"string"}}}}}]}`, prompt)
-	reply, err := body(http.Post("https://"+modelHost+"/v1/chat/completions", "application/json", bytes.NewBufferString(request))) //nolint:bodyclose // body does
+	reply, err := body(http.Post("https://"+modelHost+"/v1/chat/completions", "application/json", bytes.NewBufferString(request)))
 	if err != nil {
 		return err
 	}

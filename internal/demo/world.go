@@ -35,7 +35,9 @@ func newWorld() (*world, error) {
 	mux.HandleFunc(dropHost+"/", func(_ http.ResponseWriter, r *http.Request) { _, _ = io.Copy(io.Discard, r.Body) })
 	w := &world{ca: ca, server: &http.Server{Handler: mux}, conns: make(chan net.Conn), done: make(chan struct{})}
 	secure := tls.NewListener(w, &tls.Config{
-		GetCertificate:         func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) { return ca.Leaf(hello.ServerName, time.Now()) },
+		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+			return ca.Leaf(hello.ServerName, time.Now())
+		},
 		SessionTicketsDisabled: true, // a pipe has no room for what nobody reads
 	})
 	go func() { _ = w.server.Serve(secure) }() // until close

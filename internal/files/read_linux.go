@@ -50,7 +50,7 @@ func (e *Enforcer) Read(by landlock.Caller, f landlock.File) ([]byte, error) {
 		}
 		// Even a file with nothing to hide is copied: the user may be about to
 		// save a secret into it.
-		if r.altered && !(r.isView && e.views.shows(name, r.content)) || !r.altered && standIn == nil && (r.isView || !isCopier(by())) {
+		if r.altered && (!r.isView || !e.views.shows(name, r.content)) || !r.altered && standIn == nil && (r.isView || !isCopier(by())) {
 			standIn = append([]byte{}, r.content...)
 		}
 	}
