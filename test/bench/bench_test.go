@@ -31,6 +31,30 @@ func BenchmarkKeptAlive(b *testing.B) {
 	compare(b, row{"req/s", requestRate("-c32"), []contender{rontye(), nginx(), direct()}})
 }
 
+func BenchmarkOneConnection(b *testing.B) {
+	testnet.Need(b, "wrk", "nginx")
+	compare(b, row{"req/s", requestRate("-c1"), []contender{rontye(), nginx(), direct()}})
+}
+
+func BenchmarkNewConnections(b *testing.B) {
+	testnet.Need(b, "wrk", "nginx")
+	compare(b, row{"req/s", requestRate("-c8", "-H", "Connection: close"), []contender{rontye(), nginx(), direct()}})
+}
+
+func BenchmarkDownload(b *testing.B) {
+	testnet.Need(b, "curl", "nginx")
+	compare(b, row{"MB/s", func(b *testing.B, n *testnet.Net, r route) float64 {
+		n.Host.Run("truncate", "-s", "1G", "/tmp/www/1g").OK()
+		// nginx answers at an address that its certificate does not name.
+		out := n.Host.Run(slices.Concat(r.prefix, []string{"curl", "-fsSk", "--http1.1", "-o", "/dev/null", "-w", "%{speed_download}", r.url + "/1g"})...).OK()
+		speed, err := strconv.ParseFloat(out, 64)
+		if err != nil {
+			b.Fatal(err)
+		}
+		return speed / 1e6
+	}, []contender{rontye(), nginx(), direct()}})
+}
+
 func BenchmarkStartUp(b *testing.B) {
 	testnet.Need(b, "hyperfine")
 	compare(b, row{"ms", wallTime("true"), []contender{rontye(), direct()}})
