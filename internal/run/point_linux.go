@@ -67,8 +67,8 @@ func (r *run) point(in *inside) ([]string, error) {
 		r.tree.Gateway = addr
 		err = errors.Unwrap(r.tree.Listen())
 		addr, newPlan = r.tree.Gateway, point.Pointing
-	} else {
-		r.pointing.held, err = hold(addr)
+	} else if r.pointing.held, err = hold(addr); !r.tree.Plan.Shared {
+		r.tree.Gateway = addr // or a listener inside would get the agent's model calls
 	}
 	if err != nil && fixed {
 		return nil, seal.UnavailableError{Cause: fmt.Errorf("guardrail.listen: %w", err)}
@@ -107,14 +107,6 @@ func hold(addr netip.AddrPort) (net.Listener, error) {
 		}
 	}()
 	return l, nil
-}
-
-// guardPort ends a run that listens on the gateway's port. In a loopback of its
-// own that port is free, and the listener would get the agent's model calls.
-func (r *run) guardPort(port uint16) {
-	if !r.tree.Plan.Shared && r.pointing.addr.IsValid() && port == r.pointing.addr.Port() {
-		r.fail(fmt.Errorf("the run was stopped, as it listened on port %d, which is guardrail.listen's", port))
-	}
 }
 
 // allowUpstreams allows the endpoints that the user gave to guardrail.upstream,

@@ -98,7 +98,6 @@ func (r *run) serving(p *flow.Process, port uint16, proto flow.Proto) {
 	if proto != flow.TCP {
 		return
 	}
-	r.guardPort(port)
 	r.ports.mu.Lock()
 	seen := r.ports.listening[port]
 	r.ports.listening[port] = true

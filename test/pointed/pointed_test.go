@@ -155,8 +155,10 @@ func TestListenIsNoWayRoundThePolicy(t *testing.T) {
 func TestListenCannotBeTakenFromInside(t *testing.T) {
 	testnet.Need(t, "nc")
 	eachRung(t, func(t *testing.T, n *testnet.Net, how string) {
-		result := n.Rontye("run", how, "--", "timeout", "20", "nc", "-l", "127.0.0.1", "4180")
-		if !strings.Contains(result.Stderr, "guardrail.listen's") && !strings.Contains(result.Stderr, "in use") {
+		n.Origin("relay.test").Web(testnet.Text("from the relay"))
+		result := n.Rontye("run", how, "--", "sh", "-c", `timeout 30 nc -lv 127.0.0.1 4180 >/dev/null 2>said &
+			for i in $(seq 200); do [ -s said ] && break; sleep 0.05; done; curl -sS -m 20 http://`+listen+`/v1/models`)
+		if result.Stdout != "from the relay" {
 			t.Errorf("%v", result)
 		}
 	})
