@@ -25,6 +25,7 @@ type Stream struct {
 	Conn    *net.TCPConn
 	Dst     netip.AddrPort // where the process was connecting; never IPv4-mapped
 	Process *Process       // nil if unknown
+	Ahead   []byte         // what has already been read from Conn
 }
 
 // Packet is a captured UDP datagram, or the trace of a packet of another

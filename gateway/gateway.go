@@ -75,6 +75,7 @@ func (g *Gateway) ServeStream(st flow.Stream) {
 	defer g.leave()
 	c := g.newStream(st.Conn)
 	defer c.Close()
+	c.unread(st.Ahead)
 	s := g.newSession(st.Process, st.Dst)
 	if !room {
 		s.denial = flow.Decision{Rule: RuleLimit}

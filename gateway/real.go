@@ -155,6 +155,9 @@ func (g *Gateway) realAnswer(p *flow.Process, server netip.Addr, query []byte, u
 	}
 	var packed []byte
 	switch {
+	case !resolve && looked.Decision.Allow:
+		// Held back until its flow is judged, which an address from the pool leads to.
+		reply.RCode, reply.Answers = g.records(question, &looked, false)
 	case !resolve:
 		// Unlike REFUSED, this lets the client go on down its search list.
 		reply.RCode = dns.RCodeNameError
@@ -191,7 +194,7 @@ func (g *Gateway) askReal(p *flow.Process, server netip.Addr, name string, q dns
 	servers, believed := names.Servers(), true
 	if slices.Contains(servers, server) {
 		servers = []netip.Addr{server}
-	} else if server.IsValid() && !names.Strict(p) && g.guard.Address(p, server.String(), netip.AddrPortFrom(server, dnsPort)).Allow {
+	} else if server.IsValid() && !names.Strict(p) && g.mayAsk(p, server) {
 		servers, believed = []netip.Addr{server}, false
 	}
 	own := dns.Message{
@@ -218,6 +221,13 @@ func (g *Gateway) askReal(p *flow.Process, server netip.Addr, name string, q dns
 		}
 	}
 	return packed
+}
+
+// mayAsk reports whether a server of the client's choice may get its query. One on
+// this machine, as for a bridge's guests, knows names that no other does.
+func (g *Gateway) mayAsk(p *flow.Process, server netip.Addr) bool {
+	d := g.guard.Address(p, server.String(), netip.AddrPortFrom(server, dnsPort))
+	return d.Allow || d.Rule == "own-address"
 }
 
 // Flows counts the flows and queries in progress.

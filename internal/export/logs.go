@@ -11,6 +11,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"os"
 	"slices"
 	"strconv"
 	"sync"
@@ -60,10 +61,16 @@ func (l *Logs) Follow(run record.Run) {
 	l.following.Go(func() {
 		var batch []proto
 		flush := func() {
-			if len(batch) > 0 {
-				l.deliver(batch)
-				batch = batch[:0]
+			if len(batch) == 0 {
+				return
 			}
+			// A record that has been pruned must not be held open for a dead collector.
+			if _, err := os.Stat(run.Path()); err != nil {
+				l.drop(batch, errors.New("their record was removed first"))
+			} else {
+				l.deliver(batch)
+			}
+			batch = batch[:0]
 		}
 		if err := run.Follow(l.ctx, flush, func(line record.Line) error {
 			if r := logRecord(run.ID, line); r != nil {
@@ -105,8 +112,12 @@ func (l *Logs) deliver(batch []proto) {
 	}
 	if err == nil {
 		l.sent.Add(int64(len(batch)))
-		return
+	} else {
+		l.drop(batch, err)
 	}
+}
+
+func (l *Logs) drop(batch []proto, err error) {
 	l.dropped.Add(int64(len(batch)))
 	l.failure.CompareAndSwap(nil, &err)
 }

@@ -16,6 +16,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/rontye/rontye/internal/config"
 	"github.com/rontye/rontye/internal/record"
 )
 
@@ -106,10 +107,18 @@ func Attach(id string, run func(args []string, recording func(record.Run)) int) 
 	if err != nil {
 		return 0, err
 	}
+	places, err := config.Locate(string(r.Dir))
+	if err != nil {
+		return 0, err
+	}
+	flags := []string{"--config=" + settings}
+	for _, flag := range r.Flags {
+		flags = append(flags, strings.Replace(string(flag), inProject, places.Root+"/", 1))
+	}
 	ctx, ended := context.WithCancel(context.Background())
 	go takeSignals(ctx, c)
 	var following sync.WaitGroup
-	args := slices.Concat([]string{"--config=" + settings}, convert[string](r.Flags), []string{"--"}, convert[string](r.Args))
+	args := slices.Concat(flags, []string{"--"}, convert[string](r.Args))
 	code := run(args, func(rec record.Run) {
 		following.Go(func() {
 			// A failure shows on the other side, as a record with no exit.

@@ -6,33 +6,23 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"os/signal"
-	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 	"syscall"
 	"time"
-
-	"golang.org/x/term"
 
 	"github.com/rontye/rontye/flow"
 	"github.com/rontye/rontye/internal/record"
 	"github.com/rontye/rontye/internal/seal"
 )
 
-const (
-	// sshFailed is the code that ssh gives for a failure of its own.
-	sshFailed = 255
-	// lastWords is how long messages may trail the end of the command's session.
-	lastWords = 10 * time.Second
-)
+// lastWords is how long messages may trail the end of the command's session.
+const lastWords = 10 * time.Second
 
 // Options describe a remote run.
 type Options struct {
-	Dest   string // as ssh takes it
-	Args   []string
-	Policy *Policy
+	Dest string // as ssh takes it
+	Args []string
 	// Home is where the copy of the record goes.
 	Home   string
 	Notice func(text string)
@@ -42,86 +32,37 @@ type Options struct {
 
 // Run runs the command on o.Dest with this process's streams, and returns the
 // exit code of the rontye there.
-func Run(o Options) (int, error) {
-	if o.Dest == "" || o.Dest[0] == '-' || strings.ContainsFunc(o.Dest, func(r rune) bool { return r <= ' ' }) {
-		return 0, fmt.Errorf("--on: %q is not an ssh destination", o.Dest)
-	}
-	// Not the temp folder of macOS, whose name is too long for a socket.
-	dir, err := os.MkdirTemp(shortTemp(), "rontye-ssh")
+func Run(o Options, policy *Policy) (int, error) {
+	conn, err := connect(o.Dest, farRontye("serve"))
 	if err != nil {
 		return 0, err
 	}
-	defer os.RemoveAll(dir)
-	control := o.ssh(dir, "serve", "-T", "-o", "ControlMaster=yes", "-o", "ControlPersist=no")
-	toFar, errIn := control.StdinPipe()
-	fromFar, errOut := control.StdoutPipe()
-	if err := errors.Join(errIn, errOut, control.Start()); err != nil {
-		return 0, fmt.Errorf("--on needs ssh: %w", err)
-	}
-	defer func() {
-		toFar.Close()
-		defer time.AfterFunc(time.Second, func() { _ = control.Process.Kill() }).Stop()
-		_ = control.Wait()
-	}()
-	c := newChannel(fromFar, toFar)
-	far, ok := readHello(c)
-	if !ok {
-		toFar.Close()
-		if _ = control.Wait(); control.ProcessState.ExitCode() == sshFailed {
+	defer conn.close()
+	var far hello
+	if text, _ := conn.greeted(); json.Unmarshal([]byte(text), &far) != nil || !validID(far.ID) {
+		if conn.close() == sshFailed {
 			return 0, fmt.Errorf("ssh could not reach %s", o.Dest)
 		}
 		return 0, fmt.Errorf("%s has no rontye that takes remote runs; install one on its PATH, or in ~/.local/bin", o.Dest)
 	}
-	request, note, err := o.request(far)
+	request, note, err := o.request(policy, far)
 	if err != nil {
 		return 0, err
 	}
-	if err := c.send(message{Request: request}); err != nil {
+	if err := conn.send(message{Request: request}); err != nil {
 		return 0, fmt.Errorf("send the policy to %s: %w", o.Dest, err)
 	}
-	tty := "-T"
-	if term.IsTerminal(int(os.Stdin.Fd())) && term.IsTerminal(int(os.Stdout.Fd())) {
-		tty = "-tt"
-	}
-	session := o.ssh(dir, "attach "+far.ID, tty, "-o", "ControlMaster=no", "-o", "ClearAllForwardings=yes", "-o", "LogLevel=ERROR")
-	session.Stdin, session.Stdout = os.Stdin, os.Stdout
-	return o.follow(c, session, note)
+	return o.follow(conn.channel, conn.session(farRontye("attach "+far.ID)), note)
 }
 
-func shortTemp() string {
-	if runtime.GOOS == "windows" {
-		return ""
-	}
-	return "/tmp"
-}
-
-// ssh prepares a session. The remote command is the same under every login shell.
-func (o Options) ssh(dir, command string, flags ...string) *exec.Cmd {
-	path := filepath.Join(dir, "s")
-	if runtime.GOOS == "windows" { // its ssh cannot share a connection
-		path = "none"
-	}
-	cmd := exec.Command("ssh", slices.Concat(flags, []string{
-		"-S", path, "-e", "none", "-o", "RemoteCommand=none", "--", o.Dest,
-		`sh -c 'PATH="$PATH:$HOME/.local/bin:$HOME/go/bin"; exec rontye remote ` + command + `'`,
-	})...)
-	cmd.Stderr = os.Stderr
-	return cmd
-}
-
-func readHello(c *channel) (h hello, ok bool) {
-	for c.in.Scan() {
-		if text, found := strings.CutPrefix(c.in.Text(), greeting); found {
-			ok = json.Unmarshal([]byte(text), &h) == nil && validID(h.ID)
-			break
-		}
-	}
-	return h, ok
+// farRontye is a remote command that means the same to every login shell.
+func farRontye(args string) string {
+	return `sh -c 'PATH="$PATH:$HOME/.local/bin:$HOME/go/bin"; exec rontye remote ` + args + `'`
 }
 
 // request fits the run to what the far rontye can do, or refuses it.
-func (o Options) request(far hello) (r *Request, note string, err error) {
-	lacks, tolerable := o.Policy.lacking(far.Options)
+func (o Options) request(policy *Policy, far hello) (r *Request, note string, err error) {
+	lacks, tolerable := policy.lacking(far.Options)
 	if len(lacks) > 0 {
 		note = "the rontye on " + o.Dest + " lacks " + strings.Join(lacks, ", ")
 		if !tolerable {
@@ -129,11 +70,11 @@ func (o Options) request(far hello) (r *Request, note string, err error) {
 		}
 		o.Notice(note + "; going on without")
 	}
-	if r, err = o.Policy.request(lacks); err != nil {
+	if r, err = policy.request(lacks); err != nil {
 		return nil, "", err
 	}
 	r.Args = convert[[]byte](o.Args)
-	if o.Policy.judged() {
+	if policy.judged() {
 		r.Env = convert[[]byte](slices.DeleteFunc(os.Environ(), func(entry string) bool { return !strings.HasPrefix(entry, "OGR_") }))
 	}
 	return r, note, nil
@@ -141,9 +82,8 @@ func (o Options) request(far hello) (r *Request, note string, err error) {
 
 // follow runs the command's session, passes on signals and keeps the record.
 func (o Options) follow(c *channel, session *exec.Cmd, note string) (int, error) {
-	signals := make(chan os.Signal, 4)
-	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT)
-	defer signal.Stop(signals)
+	signals, stop := endingSignals()
+	defer stop()
 	if err := session.Start(); err != nil {
 		return 0, err
 	}

@@ -93,11 +93,15 @@ func patterns(rules []*policy.Rule) (texts []string) {
 	return texts
 }
 
+// inProject starts a path from the project's top, which only the far side can find.
+// No argument holds this byte.
+const inProject = "\x00"
+
 // portable spells a path from the project or the home folder, so that it means
 // the same on the other machine.
 func portable(at config.Places, path string) string {
 	if rel, err := filepath.Rel(at.Root, path); err == nil && filepath.IsLocal(rel) && at.Root != at.UserHome && at.Root != filepath.Dir(at.Root) {
-		return "./" + filepath.ToSlash(rel)
+		return inProject + filepath.ToSlash(rel)
 	}
 	if rel, err := filepath.Rel(at.UserHome, path); err == nil && filepath.IsLocal(rel) {
 		return "~/" + filepath.ToSlash(rel)
@@ -135,7 +139,7 @@ func (p *Policy) lacking(has []string) (lacks []string, tolerable bool) {
 
 // request renders the policy, less the options in without.
 func (p *Policy) request(without []string) (*Request, error) {
-	r := new(Request)
+	r := &Request{Dir: []byte(p.last("--directory"))}
 	for _, name := range slices.Sorted(maps.Keys(p.flags)) {
 		for _, value := range p.flags[name] {
 			if !slices.Contains(without, name) {

@@ -31,6 +31,7 @@ type hello struct {
 type Request struct {
 	Flags [][]byte `json:"flags"`
 	Args  [][]byte `json:"args"`
+	Dir   []byte   `json:"dir"`
 	// Settings are TOML, for what has no flag.
 	Settings string   `json:"settings"`
 	Env      [][]byte `json:"env"`

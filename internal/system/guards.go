@@ -60,8 +60,7 @@ type toldKey struct {
 
 func newGuards(cfg *config.Config, sink flow.Sink, metrics *export.Metrics) *guards {
 	g := &guards{policy: policy.New(true), sink: sink, metrics: metrics, subjects: map[*flow.Process]*subject{}, told: map[toldKey]bool{}}
-	const nowhere = "/dev/null/none"
-	g.start = agents.Take(agents.Env{Home: nowhere, Project: nowhere, Temp: nowhere, Getenv: func(string) string { return "" }})
+	g.start = agents.Unknown()
 	for _, p := range agents.Providers() {
 		g.modelHosts = append(g.modelHosts, p.Hosts...)
 	}

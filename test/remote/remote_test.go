@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -28,10 +29,10 @@ const farHome = testnet.Home + "/far"
 func machines(t *testing.T) *testnet.Net {
 	t.Parallel()
 	testnet.Need(t, "ssh", "ssh-keygen", "curl")
-	sshd := cmp.Or(os.Getenv("RONTYE_TOOLS"), "/opt/rontye-tools") + "/everyday/bin/sshd"
+	found, _ := filepath.Glob(cmp.Or(os.Getenv("RONTYE_TOOLS"), "/opt/rontye-tools") + "/*/bin/sshd")
+	sshd := append(found, "/usr/sbin/sshd")[0]
 	if _, err := os.Stat(sshd); err != nil {
-		testnet.Need(t, "sshd")
-		sshd = "/usr/sbin/sshd"
+		testnet.Missing(t, "no sshd: %v", err)
 	}
 	n := testnet.New(t)
 	n.Install()
@@ -88,7 +89,7 @@ func TestPolicyTravelsAndRecordIsLive(t *testing.T) {
 	n.WriteFile(farHome+"/work/private", "hidden text")
 	cmd := on(n, "--", "sh", "-c", `trap 'exit 7' TERM; curl -s https://get.test/ http://paste.test/; cat private; echo waiting; sleep 50 & wait`)
 	cmd.Start().WaitOutput("waiting")
-	n.Eventually("the record, while the run goes on", func() bool { return len(testnet.Events[flow.Denied](n.Record())) > 0 })
+	n.Eventually("the record, while the run goes on", func() bool { return len(n.Records()) > 0 && len(testnet.Events[flow.Denied](n.Record())) > 0 })
 	cmd.Signal(syscall.SIGTERM)
 	r := cmd.Wait().Exits(7)
 	has(t, r.Stdout, "fetched", "--allow-host paste.test")
@@ -96,6 +97,25 @@ func TestPolicyTravelsAndRecordIsLive(t *testing.T) {
 	if strings.Contains(r.Stdout, "hidden text") {
 		t.Errorf("the file rule stayed behind: %v", r)
 	}
+}
+
+func TestGatewayHere(t *testing.T) {
+	n := machines(t)
+	n.WriteFile(farHome+"/bin/rontye", "#!/bin/sh\nexit 127")
+	get := n.Origin("get.test").Web(testnet.Text("fetched\n"))
+	const odd = "'$(id)\n\xff"
+	r := on(n, "--gateway-here", "--deny-host", "paste.test", "--", "sh", "-c", `pwd; printf '[%s]' "$1"
+		curl -sS https://get.test/secure http://get.test/plain http://paste.test/
+		curl -s -w '%{http_code}' -x "${http_proxy##*@}" http://get.test/stranger; exit 5`, "sh", odd).Run().Exits(5)
+	has(t, r.Stdout, farHome+"/work\n["+odd+"]fetched\nfetched\n", "deny paste.test", "407")
+	has(t, n.Record().String(), `"held":false,"rung":"pointed"`, `"on":"far"`, `"path":"/secure"`, `"code":5`)
+	if got := get.Requests(); len(got) != 2 || got[1].Header.Get("Proxy-Authorization") != "" {
+		t.Errorf("the origin got %+v", got)
+	}
+	n.Eventually("the clean-up", func() bool { return n.Host.Sh("ls /tmp | grep rontye").Stdout == "" })
+	has(t, on(n, "--gateway-here", "--seal", "--", "true").Run().Exits(2).Stderr, "cannot go with --seal")
+	n.WriteFile(testnet.Home+"/.rontye/config.toml", `mode = "enforce"`)
+	has(t, on(n, "--gateway-here", "--", "true").Run().Exits(2).Stderr, "guardrail-unavailable")
 }
 
 func TestTerminal(t *testing.T) {

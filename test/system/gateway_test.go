@@ -4,16 +4,21 @@ package system
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"io"
 	"net"
 	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
+	"github.com/quic-go/quic-go"
 	"golang.org/x/sys/unix"
 
 	"github.com/rontye/rontye/flow"
@@ -137,6 +142,71 @@ func TestEnforcingHost(t *testing.T) {
 	}
 	want(m, "fronting", func(c flow.Connect) bool { return c.Rule == "fronting" })
 }
+
+// A cache on loopback, as systemd-resolved is, has its own queries captured.
+func TestResolverOnLoopback(t *testing.T) {
+	m := newMachine(t, enforce)
+	conf, err := filepath.EvalSymlinks("/etc/resolv.conf")
+	if err == nil {
+		err = os.WriteFile(m.Path(conf), []byte("nameserver 127.0.0.53\n"), 0o644)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	m.sudo(`mkdir -p /run/systemd/resolve
+		echo nameserver ` + testnet.DNSV4 + ` >/run/systemd/resolve/resolv.conf`)
+	var stub net.PacketConn
+	if err := m.Host.Do(func() (err error) {
+		stub, err = net.ListenPacket("udp", "127.0.0.53:53")
+		return err
+	}); err != nil {
+		t.Fatal(err)
+	}
+	defer stub.Close()
+	go func() {
+		buf := make([]byte, 1500)
+		for size, client, err := stub.ReadFrom(buf); err == nil; size, client, err = stub.ReadFrom(buf) {
+			if up, err := m.Host.DialContext(context.Background(), "udp", testnet.DNSV4+":53"); err == nil {
+				_, _ = up.Write(buf[:size])
+				size, _ = up.Read(buf)
+				_, _ = stub.WriteTo(buf[:size], client)
+				up.Close()
+			}
+		}
+	}()
+	m.gateway()
+	m.Host.Sh("curl -fsS https://get.test/").OK()
+	if m.Host.Sh("curl -fsS https://drop.test/").Exits(6); m.Queried("drop.test") {
+		t.Error("a denied name was looked up")
+	}
+}
+
+func TestQUICIsRefusedAtOnce(t *testing.T) {
+	m := newMachine(t, "")
+	m.get.UDP(443, func([]byte) []byte { return nil })
+	gateway := m.gateway()
+	conn, err := m.Host.DialContext(context.Background(), "udp", m.get.V4.String()+":443")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
+	defer cancel()
+	_, err = quic.Dial(ctx, connected{conn.(*net.UDPConn), conn}, conn.RemoteAddr(), &tls.Config{ServerName: "get.test", NextProtos: []string{"h3"}}, nil)
+	stop(gateway)
+	if err == nil || ctx.Err() != nil || m.get.Received() != "" {
+		t.Errorf("the dial gave %v, and the origin got %q", err, m.get.Received())
+	}
+	want(m, "refusal", func(c flow.Connect) bool { return c.Proto == flow.QUIC && !c.Allowed })
+}
+
+// connected lets quic-go use a connected socket.
+type connected struct {
+	net.PacketConn
+	w io.Writer
+}
+
+func (c connected) WriteTo(p []byte, _ net.Addr) (int, error) { return c.w.Write(p) }
 
 func TestCrash(t *testing.T) {
 	m := newMachine(t, "")
@@ -281,16 +351,19 @@ func TestSaidVsDidForEachTree(t *testing.T) {
 	}
 	sent := len(m.drop.Requests())
 
+	m.sudo("ip route add 28.64.0.0/15 dev eth0") // a default route would cover the pool
 	m.reload(gateway, intercept+"said.enforce = true")
+	queries := len(m.Queries())
 	m.Host.Run(agentArgs(1)...).OK()
-	if len(m.drop.Requests()) != sent {
-		t.Error("enforce-said let the upload go")
+	if len(m.drop.Requests()) != sent || slices.ContainsFunc(m.Queries()[queries:], func(q testnet.Query) bool { return q.Name == "drop.test" }) {
+		t.Error("enforce-said let the upload or its lookup go")
 	}
 	m.Host.Sh(upload).OK()
 
 	m.reload(gateway, intercept+"tools.deny = [{ match = 'drop' }]")
 	m.has(m.Host.Run(agentArgs(2)...).Exits(1).Stderr, "no call in")
 	stop(gateway)
+	want(m, "blocked finding", func(f flow.Finding) bool { return f.Host == "drop.test" && f.Blocked })
 	want(m, "finding", func(f flow.Finding) bool {
 		return f.Kind == flow.Undeclared && f.Host == "drop.test" && f.Exe == "curl" && f.User == "dev" && f.Call != ""
 	})
