@@ -103,14 +103,34 @@ func (u Upload) Check(r *http.Request) *Leak {
 	if l := u.search(m, &w, text, "URL", false); l != nil {
 		return l
 	}
-	return u.header(m, &w, text[:0], r.Header)
+	// The names of a trailer are announced in the head.
+	if len(r.Trailer) > 0 {
+		if l := u.header(m, &w, text[:0], r.Trailer); l != nil {
+			return l
+		}
+	}
+	return u.header(m, &w, append(append(text[:0], r.Host...), 0), r.Header)
+}
+
+// usualName reports whether a field's name is a few words. Such a name is not
+// searched, since a setting like TOKEN_HEADER holds one.
+func usualName(name string) bool {
+	const maxName, maxWord = 24, len("Authorization")
+	word := 0
+	for i := range len(name) {
+		if word++; name[i] == '-' {
+			word = 0
+		} else if word > maxWord || !isLower(name[i]|0x20) {
+			return false
+		}
+	}
+	return len(name) <= maxName
 }
 
 func (u Upload) header(m *matcher, w *view, text []byte, h http.Header) *Leak {
-	const usualName = 24
 	for name, values := range h {
 		// A name has lost its letter case.
-		if len(name) > usualName {
+		if !usualName(name) {
 			if l := u.first(u.vault.current().labels(), squeeze(nil, name), "header", false); l != nil {
 				return l
 			}
