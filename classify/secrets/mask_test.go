@@ -122,6 +122,7 @@ func TestScrub(t *testing.T) {
 		"api.example.test":                                  "api.example.test",
 		"/a/" + secret + "/b":                               "/a/[secret]/b",
 		"/tok%5F" + secret[4:]:                              "/[secret]",
+		lower[:9] + "%2f" + lower[9:] + ".drop.test":        "[secret].drop.test",
 		lower[:9] + "." + lower[9:] + ".drop.test":          "[secret].drop.test",
 		"x." + hexed[:63] + "." + hexed[63:] + ".drop.test": "x.[secret].drop.test",
 		"ghp_" + strings.ToLower(made(2, 36)) + ".a.test":   "[secret].a.test",

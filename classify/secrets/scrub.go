@@ -34,7 +34,21 @@ func (v *Vault) Scrub(s string) string {
 		for start, n := range ix.encoded().all(w.text) {
 			cut(w.source(start), w.source(start+len(n.text)))
 		}
+		ix.labelled(string(w.text), func(start, end int) { cut(w.source(start), w.source(end)) })
 	}
+	ix.labelled(s, cut)
+	if edits == nil {
+		return s
+	}
+	s = string(jsontree.Apply(text, edits))
+	for strings.Contains(s, Scrubbed+Scrubbed) {
+		s = strings.ReplaceAll(s, Scrubbed+Scrubbed, Scrubbed)
+	}
+	return s
+}
+
+// labelled finds the secrets among the letters and digits of s.
+func (ix *index) labelled(s string, found func(start, end int)) {
 	var places []int // of the letters and digits in s
 	var buf [256]byte
 	for start, n := range ix.labels().all(squeeze(buf[:0], s)) {
@@ -45,14 +59,6 @@ func (v *Vault) Scrub(s string) string {
 				}
 			}
 		}
-		cut(places[start], places[start+len(n.text)-1]+1)
+		found(places[start], places[start+len(n.text)-1]+1)
 	}
-	if edits == nil {
-		return s
-	}
-	s = string(jsontree.Apply(text, edits))
-	for strings.Contains(s, Scrubbed+Scrubbed) {
-		s = strings.ReplaceAll(s, Scrubbed+Scrubbed, Scrubbed)
-	}
-	return s
 }
