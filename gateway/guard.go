@@ -149,5 +149,6 @@ const (
 	RuleProtocol   = "not tcp or udp"     // dropped by capture
 	RuleUnassigned = "unassigned address" // in the pool, but given to no name
 	RuleMalformed  = "malformed"          // a head or ClientHello that is ambiguous, invalid or too large
+	RuleScreened   = "secret"             // a Screener would not let it go
 	RuleLimit      = "limit"              // too many flows
 )

@@ -8,7 +8,8 @@ type Screener interface {
 	// ScreenStream returns what to send in place of sent, or sent itself to
 	// leave the flow to the kernel. An error from it resets the flow.
 	ScreenStream(f *Flow, sent io.Reader) io.Reader
-	// ScreenDatagram reports whether a datagram may go.
+	// ScreenDatagram reports whether a datagram may go, or other bytes that are
+	// at hand whole and that no Stage sees.
 	ScreenDatagram(f *Flow, data []byte) bool
 }
 

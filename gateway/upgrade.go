@@ -101,7 +101,7 @@ func relayMessages(x *exchange, stage MessageStage, client, server *peer) error 
 		both  sync.WaitGroup
 	)
 	relay := func(from, to *peer) {
-		err := from.readMessages(to, func(m Message) error {
+		err := from.readMessages(to, x.s.passes, func(m Message) error {
 			if err := stage.Message(m, send); err != nil && !isWriteError(err) {
 				return stageError(err)
 			}
@@ -127,8 +127,9 @@ func relayMessages(x *exchange, stage MessageStage, client, server *peer) error 
 }
 
 // readMessages passes control frames to the other side and whole messages to
-// deliver. It returns io.EOF if the stream ends between frames.
-func (s *peer) readMessages(to *peer, deliver func(Message) error) error {
+// deliver. passes decides what a client's control frame carries. It returns
+// io.EOF if the stream ends between frames.
+func (s *peer) readMessages(to *peer, passes func([]byte) bool, deliver func(Message) error) error {
 	state := ws.StateServerSide // the role that we play towards s
 	if s.server {
 		state = ws.StateClientSide
@@ -159,6 +160,9 @@ func (s *peer) readMessages(to *peer, deliver func(Message) error) error {
 			ws.Cipher(buf.Bytes()[start:], h.Mask, 0)
 		}
 		if h.OpCode.IsControl() {
+			if !s.server && buf.Len() > 0 && !passes(buf.Bytes()) {
+				return &Refusal{Rule: RuleScreened}
+			}
 			_ = to.writeFrame(h.OpCode, buf.Bytes()) // to's own reader sees it fail
 			continue
 		}
