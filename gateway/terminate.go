@@ -65,6 +65,11 @@ func (s *session) serveTLS(c *stream) {
 		return
 	}
 	defer inner.Close()
+	// A protocol that is not HTTP is offered to the origin by the client's name for it.
+	if own := s.protocol != "" && s.protocol != protoH2 && s.protocol != protoHTTP1; own && s.decision.Allow && !s.passes([]byte(s.protocol)) {
+		s.refuse(inner, flow.Decision{Rule: RuleScreened})
+		return
+	}
 	if s.protocol == protoDoT || s.protocol == "" && s.at.Port == dotPort {
 		s.serveDoT(inner)
 	} else {
