@@ -42,6 +42,8 @@ type tally struct {
 	flow.Finding
 	// merged is the finding that a held tally became a part of.
 	merged *tally
+	// passed counts the attempts that were not blocked.
+	passed int
 	// emitted is the BytesUp of the last line; dirty, that there is more to say.
 	emitted int64
 	dirty   bool
@@ -83,6 +85,13 @@ func (t *tally) add(f flow.Finding) {
 	t.dirty = true
 }
 
+// attempt has the ticket report to a tally, in which f has been counted.
+func (t *Ticket) attempt(in *tally, f flow.Finding) {
+	if t.tally, t.passed = in, !f.Blocked; t.passed {
+		in.passed++
+	}
+}
+
 func refused(d deed, kind flow.Kind) flow.Decision {
 	hint := "name " + d.host + " in a tool call, or add it to [said] expect"
 	switch {
@@ -113,7 +122,7 @@ func (e *Engine) find(d deed, kind flow.Kind, why string) Ticket {
 	if unread := d.node.agent.whyUnread(); unread != "" {
 		e.unverified(d.node, d.host, unread)
 	} else {
-		t.tally = e.raise(d.node, f)
+		t.attempt(e.raise(d.node, f), f)
 	}
 	return t
 }
@@ -204,7 +213,7 @@ func (e *Engine) hold(d deed, kind flow.Kind, pass bool) Ticket {
 		e.dropped = true
 		return t
 	}
-	t.tally = &h.tally
+	t.attempt(&h.tally, f)
 	return t
 }
 
@@ -225,6 +234,7 @@ func (e *Engine) settle(end bool) {
 		}
 		if !excused {
 			h.merged = e.raise(n, h.Finding)
+			h.merged.passed += h.passed
 		}
 		delete(e.holding, h.heldAs(h.Kind))
 		return true

@@ -1,6 +1,7 @@
 package saiddid
 
 import (
+	"cmp"
 	"net/http"
 	"strings"
 
@@ -21,6 +22,8 @@ type Ticket struct {
 	e *Engine
 	// tally takes the bytes of a finding.
 	tally *tally
+	// passed is set if the tally has the attempt as not blocked.
+	passed bool
 	// node is set if the deed was no finding, so that its reply counts, and
 	// sent if it was allowed to carry a body.
 	node *node
@@ -45,6 +48,22 @@ func (t Ticket) Done(bytesUp int64) {
 	t.e.mu.Lock()
 	defer t.e.mu.Unlock()
 	t.e.count(t.tally, bytesUp)
+}
+
+// Stopped reports, at most once, that something else refused the deed before
+// any of it left.
+func (t Ticket) Stopped() {
+	if !t.passed {
+		return
+	}
+	t.e.mu.Lock()
+	defer t.e.mu.Unlock()
+	in := cmp.Or(t.tally.merged, t.tally)
+	if in.passed--; in.passed == 0 {
+		if in.Blocked, in.dirty = true, true; in.ID != "" {
+			t.e.flush(in)
+		}
+	}
 }
 
 // Redirect reports a reply's status and Location header, before the reply goes

@@ -178,7 +178,9 @@ func (g *Guard) opened(o gateway.Opened) {
 		return
 	}
 	// An attempt that came to nothing is judged all the same.
-	if _, judged := g.relays.get(f); !judged {
+	if t, judged := g.relays.get(f); judged && !d.Allow {
+		t.Stopped()
+	} else if !judged {
 		g.engine.Connect(saiddid.Conn{
 			Process: f.Process, Host: f.Host, Port: f.Port, Proto: f.Proto,
 			Empty: true, Listed: g.decide(f.Process, f.Target()).Listed, Denied: !d.Allow,

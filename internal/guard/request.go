@@ -22,6 +22,10 @@ type stage struct {
 	asked   bool
 	ticket  saiddid.Ticket
 	swapped secrets.Swapped
+	// streamed is the body, if it is searched as it leaves.
+	streamed *screened
+	// ready is set once the stage has let the request go on.
+	ready bool
 	// renewing is set if the reply's tokens replace one of the user's logins.
 	renewing bool
 	// model is set while the exchange is taken for a model call.
@@ -115,7 +119,7 @@ func (s *stage) Request(r *http.Request) error {
 		}
 	}
 	google := strings.HasSuffix(s.x.Target.Host, ".googleapis.com") || s.model != nil && s.model.endpoint.Protocol == classify.GeminiGenerate
-	s.swapped = s.g.vault.SwapRequest(s.x.Target, r, google)
+	s.swapped, s.ready = s.g.vault.SwapRequest(s.x.Target, r, google), true
 	return nil
 }
 
@@ -144,6 +148,18 @@ func (s *stage) Response(r *http.Response) error {
 	return nil
 }
 
+// refused tells said vs did what had left of an exchange before its refusal.
+func (s *stage) refused() {
+	switch {
+	case s.x.Status == http.StatusSwitchingProtocols:
+		s.ticket.Done(s.x.BytesUp)
+	case s.ready && s.streamed != nil && s.streamed.begun.Load():
+		s.ticket.Done(s.streamed.cleared.Load())
+	default:
+		s.ticket.Stopped()
+	}
+}
+
 func (g *Guard) finished(x *gateway.Exchange) {
 	var s *stage
 	switch kept := x.Stage.(type) {
@@ -166,6 +182,7 @@ func (g *Guard) finished(x *gateway.Exchange) {
 	}
 	if !x.Decision.Allow {
 		line.Rule = x.Decision.Rule
+		s.refused()
 	} else {
 		s.ticket.Done(x.BytesUp)
 		if hint := s.swapped.Hint(x.Target.Host); hint != "" {

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"sync/atomic"
 
 	"github.com/rontye/rontye/classify/saiddid"
 	"github.com/rontye/rontye/classify/saiddid/hostname"
@@ -17,7 +18,7 @@ import (
 
 const (
 	// ruleSecret refuses a secret on its way to a host that is not its own.
-	ruleSecret = "secret"
+	ruleSecret = gateway.RuleScreened
 	// smallBody is the size up to which a body is searched before the head
 	// leaves, so that the origin learns nothing of a refused request.
 	smallBody = 32 << 10
@@ -50,8 +51,10 @@ func (s *stage) screen(r *http.Request) error {
 	if up.Scan(r); r.Body == plain {
 		return nil
 	}
-	r.Body = io.NopCloser(&screened{r.Body, s.leaked})
+	searched := &screened{r: r.Body, leaked: s.leaked}
+	r.Body = io.NopCloser(searched)
 	if r.ContentLength < 0 || r.ContentLength > smallBody || r.Header["Expect"] != nil {
+		s.streamed = searched
 		return nil
 	}
 	body := bytes.NewBuffer(make([]byte, 0, r.ContentLength+bytes.MinRead))
@@ -64,11 +67,16 @@ func (s *stage) screen(r *http.Request) error {
 type screened struct {
 	r      io.Reader
 	leaked func(*secrets.Leak) error
+
+	begun   atomic.Bool
+	cleared atomic.Int64
 }
 
 func (b *screened) Read(p []byte) (int, error) {
+	b.begun.Store(true)
 	n, err := b.r.Read(p)
 	if err == nil || err == io.EOF {
+		b.cleared.Add(int64(n))
 		return n, err
 	}
 	if leak, ok := errors.AsType[*secrets.Leak](err); ok {
@@ -98,7 +106,7 @@ func (g *Guard) ScreenStream(f *gateway.Flow, sent io.Reader) io.Reader {
 	if g.relayed(f).Scan(r); r.Body == plain {
 		return sent
 	}
-	return &screened{r.Body, func(leak *secrets.Leak) error {
+	return &screened{r: r.Body, leaked: func(leak *secrets.Leak) error {
 		g.leakedRaw(f, leak)
 		return leak
 	}}
