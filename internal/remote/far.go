@@ -67,7 +67,7 @@ func Serve(in io.Reader, out io.Writer, options []string) error {
 	}()
 	conn, err := l.Accept()
 	if err != nil {
-		return nil //nolint:nilerr // the caller gave up
+		return nil // the caller gave up
 	}
 	go func() {
 		defer conn.Close()

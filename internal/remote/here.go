@@ -103,7 +103,7 @@ func (h Here) furnish(conn *connection, local string, ca *tls.CA, password strin
 	dir := "/tmp/rontye-" + rand.Text()
 	trust := ca.ClientTrust(func(string) string { return "" }, dir)
 	proxy := fmt.Sprintf("http://%s:%s@127.0.0.1:%d", proxyUser, password, port)
-	env := append(trust.Env, "NODE_USE_ENV_PROXY=1", "NO_PROXY=localhost,127.0.0.1,::1", "no_proxy=localhost,127.0.0.1,::1")
+	env := append([]string{"NODE_USE_ENV_PROXY=1", "NO_PROXY=localhost,127.0.0.1,::1", "no_proxy=localhost,127.0.0.1,::1"}, trust.Env...)
 	for _, name := range []string{"HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"} {
 		env = append(env, name+"="+proxy)
 	}
