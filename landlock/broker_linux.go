@@ -68,7 +68,7 @@ func NewBroker(init, listener int, plan Plan, hooks Hooks) (*Broker, error) {
 	_ = unix.IoctlSetInt(listener, unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
 	b.umasks.own = unix.Umask(0o077)
 	unix.Umask(b.umasks.own)
-	b.lent = lentTable{byInode: map[uint64]*lent{}, byPort: map[uint16]*lent{}, abstract: map[string]bool{}, sweepAt: 128}
+	b.lent = lentTable{byInode: map[uint64]*lent{}, byPort: map[uint16]*lent{}, abstract: map[string]uint64{}, sweepAt: 128}
 	return b, b.processes.start(plan.Tag, b.proc)
 }
 
@@ -151,6 +151,10 @@ func (c *call) dispatch() (int, error) {
 	case unix.SYS_CLONE, unix.SYS_UNSHARE:
 		c.nested.Store(true)
 		return 0, errProceed
+	case unix.SYS_SCHED_SETSCHEDULER, unix.SYS_SCHED_SETPARAM, unix.SYS_SCHED_SETATTR, unix.SYS_SCHED_SETAFFINITY:
+		return 0, c.onOwnProcess(a[0])
+	case unix.SYS_SETPRIORITY, unix.SYS_IOPRIO_SET:
+		return 0, c.onOwnProcess(a[1])
 	case unix.SYS_MOUNT:
 		return 0, c.mount(a[0], a[1], a[2], a[3], a[4])
 	case unix.SYS_UMASK:

@@ -25,7 +25,22 @@ type datagrams struct {
 
 	mu      sync.Mutex
 	process *flow.Process
-	sources []netip.AddrPort // of what waits in an unconnected socket
+	sources []source // of what waits in an unconnected socket
+}
+
+type source struct {
+	from netip.AddrPort
+	size int
+}
+
+// skipTaken drops the sources of datagrams that the process has read by itself.
+func (d *datagrams) skipTaken(theirs int) {
+	waiting, _ := unix.IoctlGetInt(theirs, unix.SIOCINQ)
+	i := len(d.sources)
+	for left := int(int32(waiting)); i > 0 && d.sources[i-1].size <= left; i-- {
+		left -= d.sources[i-1].size
+	}
+	d.sources = d.sources[i:]
 }
 
 func (c *call) makeUDP(l *lent, nonblock int) (int, error) {
@@ -148,7 +163,7 @@ func (r replier) Reply(data []byte) error {
 	err := control(d.ours, func(fd int) error { return unix.Send(fd, data, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL) })
 	if _, peer := r.to.addresses(); err == nil && !peer.IsValid() {
 		const most = 1024 // a process that reads with no address never takes them
-		d.sources = append(d.sources[max(len(d.sources)-most, 0):], r.from)
+		d.sources = append(d.sources[max(len(d.sources)-most, 0):], source{r.from, len(data)})
 	}
 	return err
 }
@@ -262,8 +277,9 @@ func (c *call) receiveUDP(l *lent, peer netip.AddrPort) (int, error) {
 	try := func() (err error) {
 		d.mu.Lock()
 		defer d.mu.Unlock()
+		d.skipTaken(own)
 		if n, _, err = unix.Recvfrom(own, buf, flags&unix.MSG_PEEK|unix.MSG_DONTWAIT); err == nil && len(d.sources) > 0 {
-			if from = d.sources[0]; flags&unix.MSG_PEEK == 0 {
+			if from = d.sources[0].from; flags&unix.MSG_PEEK == 0 {
 				d.sources = d.sources[1:]
 			}
 		} else if errors.Is(err, unix.ECONNRESET) || err == nil && !from.IsValid() {

@@ -3,11 +3,13 @@ package landlock
 import (
 	"encoding/binary"
 	"errors"
+	"maps"
 	"net/netip"
 	"os"
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -16,10 +18,11 @@ import (
 )
 
 // Without namespaces the broker cannot take a process's socket, so it makes each
-// one and keeps a copy until that is connected or bound.
+// one and keeps a copy until that is connected or listens.
 
 // lent is a socket that the broker made for the tree.
 type lent struct {
+	inode               uint64
 	domain, kind, proto int
 	udp                 *datagrams // set if it stands in for a UDP socket
 
@@ -32,8 +35,8 @@ type lent struct {
 type lentTable struct {
 	mu       sync.Mutex
 	byInode  map[uint64]*lent
-	byPort   map[uint16]*lent // UDP
-	abstract map[string]bool
+	byPort   map[uint16]*lent  // UDP
+	abstract map[string]uint64 // the inode of the socket that has each name
 	lastPort uint16
 	sweepAt  int
 }
@@ -53,6 +56,8 @@ func (c *call) dispatchShared() (int, error) {
 	switch {
 	case c.nr == unix.SYS_CONNECT:
 		return 0, c.connectLent(l)
+	case l == nil && c.nr == unix.SYS_BIND:
+		return 0, unix.EINVAL // accepted, inherited or one of a pair
 	case l == nil:
 		return 0, errProceed
 	case l.udp != nil:
@@ -79,18 +84,20 @@ func (l *lent) addresses() (local, peer netip.AddrPort) {
 	return l.local, l.peer
 }
 
-// take gives the caller the broker's copy, or -1.
-func (l *lent) take() int {
+// borrow returns the broker's copy for the length of the call, or -1.
+func (c *call) borrow(l *lent) int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	fd := l.copy
-	l.copy = -1
+	fd, _ := c.hold(unix.FcntlInt(uintptr(l.copy), unix.F_DUPFD_CLOEXEC, 3)) // -1 is no descriptor
 	return fd
 }
 
 func (l *lent) release() {
-	if fd := l.take(); fd >= 0 {
-		unix.Close(fd)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.copy >= 0 {
+		unix.Close(l.copy)
+		l.copy = -1
 	}
 }
 
@@ -100,6 +107,7 @@ func (c *call) lend(domain, kindAndFlags, proto int) error {
 	switch {
 	case domain == unix.AF_UNIX && l.kind != unix.SOCK_STREAM:
 		l.kind = unix.SOCK_SEQPACKET // which, unlike a datagram socket, sends only to its peer
+	case domain == unix.AF_NETLINK && proto == unix.NETLINK_ROUTE:
 	case domain != unix.AF_UNIX && !isIP:
 		return unix.EAFNOSUPPORT
 	case isIP && !c.plan.OpenNetwork && (l.kind != unix.SOCK_STREAM || proto != 0 && proto != unix.IPPROTO_TCP) &&
@@ -115,11 +123,12 @@ func (c *call) lend(domain, kindAndFlags, proto int) error {
 
 // make creates the socket that l describes, and enters it in the table.
 func (c *call) make(l *lent, nonblock int) (fd int, err error) {
-	if l.copy = -1; l.kind == unix.SOCK_DGRAM && !c.plan.OpenNetwork {
+	isIP := socket{domain: l.domain}.isIP() && !c.plan.OpenNetwork
+	if l.copy = -1; isIP && l.kind == unix.SOCK_DGRAM {
 		fd, err = c.makeUDP(l, nonblock)
 	} else if fd, err = c.hold(unix.Socket(l.domain, l.kind|nonblock|unix.SOCK_CLOEXEC, l.proto)); err == nil {
 		// Nothing from the network can then reach it, wherever it is bound.
-		if l.domain != unix.AF_UNIX && !c.plan.OpenNetwork {
+		if isIP {
 			err = unix.BindToDevice(fd, "lo")
 		}
 		if err == nil {
@@ -134,6 +143,7 @@ func (c *call) make(l *lent, nonblock int) (fd int, err error) {
 		return -1, err
 	}
 	t := &c.lent
+	l.inode = st.Ino
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.byInode[st.Ino] = l; len(t.byInode) == t.sweepAt {
@@ -149,7 +159,10 @@ func (t *lentTable) get(inode uint64) *lent {
 }
 
 // sweepLent forgets the sockets that no process of the tree holds any more.
-func (b *Broker) sweepLent() {
+func (b *Broker) sweepLent() { b.forget(b.liveSockets()) }
+
+// liveSockets returns the inodes of the sockets that the tree holds.
+func (b *Broker) liveSockets() map[uint64]bool {
 	live := map[uint64]bool{}
 	b.processes.each(func(pid int, _ uint32) {
 		dir := "/proc/" + strconv.Itoa(pid) + "/fd/"
@@ -161,6 +174,10 @@ func (b *Broker) sweepLent() {
 			}
 		}
 	})
+	return live
+}
+
+func (b *Broker) forget(live map[uint64]bool) {
 	t := &b.lent
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -177,6 +194,7 @@ func (b *Broker) sweepLent() {
 			delete(t.byInode, inode)
 		}
 	}
+	maps.DeleteFunc(t.abstract, func(_ string, inode uint64) bool { return t.byInode[inode] == nil })
 	t.sweepAt = len(t.byInode) + 128
 }
 
@@ -200,7 +218,7 @@ func (c *call) connectLent(l *lent) error {
 	switch {
 	case err != nil:
 		return err
-	case l == nil && len(addr) >= 2 && binary.NativeEndian.Uint16(addr) == unix.AF_NETLINK:
+	case l != nil && l.domain == unix.AF_NETLINK:
 		return nil // it speaks to the kernel anyway
 	case l == nil:
 		return unix.EISCONN // accepted, inherited or one of a pair
@@ -210,65 +228,95 @@ func (c *call) connectLent(l *lent) error {
 	if _, peer := l.addresses(); peer.IsValid() && l.kind == unix.SOCK_STREAM {
 		return unix.EISCONN
 	}
-	fd := l.take()
+	fd := c.borrow(l)
 	if fd < 0 {
 		if l, err = c.renew(l); err != nil {
 			return err
 		}
-		fd = l.take()
+		fd = c.borrow(l)
 	}
-	c.held = append(c.held, fd)
 	s := socket{fd, l.domain, l.kind}
+	connect := func() error { return s.call(unix.SYS_CONNECT, addr) }
+	var dst netip.AddrPort
 	if s.isIP() {
-		dst, p := ipAddress(addr), c.caller()
-		return c.awaitConnect(s, func() error {
-			err := c.hooks.Connect(fd, p, dst, func(inode uint64) bool { return c.lent.get(inode) != nil })
-			if err == nil || errors.Is(err, unix.EINPROGRESS) {
-				l.mu.Lock()
-				l.peer = dst
-				l.mu.Unlock()
-			}
-			return err
-		})
-	}
-	if len(addr) > 2 && addr[2] == 0 && !c.lent.hasAbstract(l.abstractName(addr)) {
+		p := c.caller()
+		dst = ipAddress(addr)
+		connect = func() error {
+			return c.hooks.Connect(fd, p, dst, func(inode uint64) bool { return c.lent.get(inode) != nil })
+		}
+	} else if isAbstract(addr) && !c.holdsAbstract(l.abstractName(addr)) {
 		return unix.ECONNREFUSED // the host's
+	} else if addr, err = c.route(s, addr); err != nil {
+		return err
 	}
-	return c.connectSocket(s, addr)
+	return c.awaitConnect(s, func() error {
+		err := connect()
+		if err == nil || errors.Is(err, unix.EINPROGRESS) {
+			l.mu.Lock()
+			l.peer = dst
+			l.mu.Unlock()
+			l.release()
+		}
+		return err
+	})
 }
+
+func isAbstract(addr []byte) bool { return len(addr) > 2 && addr[2] == 0 }
 
 // abstractName includes the socket's kind, as each kind has names of its own.
 func (l *lent) abstractName(addr []byte) string { return strconv.Itoa(l.kind) + string(addr[2:]) }
 
-// hasAbstract reports whether the tree has bound that name.
-func (t *lentTable) hasAbstract(name string) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.abstract[name]
+// holdsAbstract reports whether a socket of the tree still has that name.
+func (b *Broker) holdsAbstract(name string) bool {
+	b.lent.mu.Lock()
+	inode, bound := b.lent.abstract[name]
+	b.lent.mu.Unlock()
+	return bound && b.liveSockets()[inode]
 }
 
 func (c *call) bindLent(l *lent) error {
 	addr, err := c.address(c.args[1], c.args[2])
+	s := socket{c.borrow(l), l.domain, l.kind}
+	switch {
+	case err != nil:
+		return err
+	case s.fd < 0:
+		return unix.EINVAL // it is in use
+	case l.domain == unix.AF_INET6 && len(addr) >= 28 && binary.NativeEndian.Uint32(addr[24:]) != 0 && !c.plan.OpenNetwork:
+		return unix.EADDRNOTAVAIL // a zone would undo the binding to loopback
+	case l.domain == unix.AF_UNIX && isAbstract(addr) && strings.HasPrefix(string(addr[3:]), "rontye/"):
+		return unix.EACCES // the channels by which runs are steered
+	}
+	if err = c.bindSocket(s, addr); errors.Is(err, unix.EADDRINUSE) {
+		// It may be held only by a copy, of a socket that was bound to find a free port.
+		c.releaseClosed()
+		err = c.bindSocket(s, addr)
+	}
 	if err != nil {
 		return err
 	}
-	fd := l.take()
-	if fd < 0 {
-		return errProceed // a second try; Landlock lets it make no file
-	}
-	c.held = append(c.held, fd)
-	if err := c.bindSocket(socket{fd, l.domain, l.kind}, addr); err != nil {
-		return err
-	}
 	l.mu.Lock()
-	l.local = localAddress(fd)
+	l.local = localAddress(s.fd)
 	l.mu.Unlock()
-	if l.domain == unix.AF_UNIX && len(addr) > 2 && addr[2] == 0 {
+	time.AfterFunc(2*time.Second, l.release) // for the host's sake too
+	if l.domain == unix.AF_UNIX && isAbstract(addr) {
 		c.lent.mu.Lock()
 		defer c.lent.mu.Unlock()
-		c.lent.abstract[l.abstractName(addr)] = true
+		c.lent.abstract[l.abstractName(addr)] = l.inode
 	}
 	return nil
+}
+
+// releaseClosed drops the copies of sockets that the tree has closed.
+func (b *Broker) releaseClosed() {
+	live := b.liveSockets()
+	b.lent.mu.Lock()
+	defer b.lent.mu.Unlock()
+	for inode, l := range b.lent.byInode {
+		if !live[inode] {
+			l.release()
+		}
+	}
 }
 
 // rawAddress is an address as a socket of that domain reports it.

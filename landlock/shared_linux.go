@@ -26,7 +26,7 @@ func Lacks() ([]string, error) {
 	if err != nil {
 		return nil, fmt.Errorf("use Landlock (needs lsm=landlock): %w", err)
 	}
-	lacks := []string{"nested-sandboxes", "private-loopback", "private-ipc", "unix-datagrams", "file-times", "mounted-views"}
+	lacks := []string{"nested-sandboxes", "private-loopback", "private-ipc", "unix-datagrams", "socket-options", "file-times", "mounted-views"}
 	if abi < scopeABI {
 		lacks = append(lacks, "signal-scope")
 	}
@@ -70,7 +70,7 @@ func enterDomain(p Plan) error {
 // sends to an address of its own choice: only connect reaches anything.
 func sharedFilter(on func(nr int, parts ...program), ask, allow program) {
 	refused, unsupported, ignored := fail(unix.EPERM), fail(unix.EOPNOTSUPP), fail(0)
-	on(unix.SYS_SOCKET, ifEqual(0, unix.AF_NETLINK, slices.Concat(ifEqual(2, unix.NETLINK_ROUTE, allow), fail(unix.EPROTONOSUPPORT))), ask)
+	on(unix.SYS_SOCKET, ask)
 	on(unix.SYS_SOCKETPAIR, ifAny(1, unix.SOCK_DGRAM, unsupported), ifEqual(0, unix.AF_UNIX, allow), unsupported) // SOCK_RAW has that bit too
 	on(unix.SYS_SENDTO, ifAny(3, unix.MSG_FASTOPEN, unsupported), ifNull(4, allow), ask)
 	on(unix.SYS_SENDMSG, ifAny(2, unix.MSG_FASTOPEN, unsupported), ifEqual(2, HandOverFlags, allow), ask)
@@ -87,6 +87,16 @@ func sharedFilter(on func(nr int, parts ...program), ask, allow program) {
 	on(unix.SYS_UNSHARE, ifAny(0, unix.CLONE_NEWUSER, refused), allow)
 	on(unix.SYS_CLONE, ifAny(0, unix.CLONE_THREAD, allow), ifAny(0, unix.CLONE_FILES|unix.CLONE_NEWUSER, refused), allow)
 	on(unix.SYS_SETNS, refused)
+	// Init shares the tree's Landlock domain. A debugger can still start its target.
+	on(unix.SYS_PTRACE, ifEqual(0, unix.PTRACE_ATTACH, refused), ifEqual(0, unix.PTRACE_SEIZE, refused), allow)
+	on(unix.SYS_PROCESS_VM_WRITEV, refused)
+	on(unix.SYS_PIDFD_GETFD, refused)
+	for _, nr := range []int{unix.SYS_SCHED_SETSCHEDULER, unix.SYS_SCHED_SETPARAM, unix.SYS_SCHED_SETATTR, unix.SYS_SCHED_SETAFFINITY} {
+		on(nr, ifEqual(0, 0, allow), ask)
+	}
+	const ioprioProcess = 1
+	on(unix.SYS_SETPRIORITY, ifEqual(0, unix.PRIO_PROCESS, ask), refused)
+	on(unix.SYS_IOPRIO_SET, ifEqual(0, ioprioProcess, ask), refused)
 	// An access list is a file's mode by another name.
 	for _, nr := range []int{unix.SYS_SETXATTR, unix.SYS_LSETXATTR, unix.SYS_FSETXATTR, unix.SYS_SETXATTRAT,
 		unix.SYS_REMOVEXATTR, unix.SYS_LREMOVEXATTR, unix.SYS_FREMOVEXATTR, unix.SYS_REMOVEXATTRAT, unix.SYS_FILE_SETATTR} {
@@ -99,6 +109,14 @@ func sharedFilter(on func(nr int, parts ...program), ask, allow program) {
 // HandOverFlags mark the sendmsg that gives the broker its listener, and so
 // cannot wait for it.
 const HandOverFlags = unix.MSG_CONFIRM | unix.MSG_DONTROUTE | unix.MSG_NOSIGNAL
+
+// onOwnProcess lets a call go on if the process that it names is the tree's.
+func (c *call) onOwnProcess(pid uint64) error {
+	if int32(pid) != 0 && c.processes.tagOf(int(int32(pid))) == 0 {
+		return unix.EPERM
+	}
+	return errProceed
+}
 
 // locateShared finishes locate for the host's /proc and /dev.
 func (c *call) locateShared(o *object) error {

@@ -107,6 +107,8 @@ func Meaning(lack string) string {
 		return "/dev/shm and System V IPC are the host's"
 	case "unix-datagrams":
 		return "Unix datagram sockets, such as syslog's, are refused"
+	case "socket-options":
+		return "SO_REUSEPORT does nothing, and UDP sockets answer no interface queries"
 	case "file-times":
 		return "the times and group of files outside the writable folders can be changed"
 	case "mounted-views":

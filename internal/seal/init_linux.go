@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -33,7 +34,7 @@ func Init() {
 	runtime.LockOSThread()
 	i := &initProcess{channel: newChannel(os.NewFile(spawn.ControlFD, "control")), tty: -1}
 	err := i.serve(os.Args[1] == spawn.Namespaces)
-	if i.Plan.Shared {
+	for i.proc != nil && hasChildren() {
 		i.killAll()
 	}
 	if err != nil {
@@ -241,6 +242,7 @@ func (i *initProcess) supervise(command int) error {
 		}
 	}()
 	var last syscall.WaitStatus
+	var again <-chan time.Time // a process that keeps forking can dodge one round
 	for {
 		select {
 		case o, ok := <-orders:
@@ -254,6 +256,8 @@ func (i *initProcess) supervise(command int) error {
 			} else {
 				_ = unix.Kill(command, o.Signal)
 			}
+		case <-again:
+			i.killAll()
 		case status, ok := <-statuses:
 			if !ok {
 				_ = unix.Close(i.tty) // so that its output ends
@@ -261,9 +265,19 @@ func (i *initProcess) supervise(command int) error {
 				return send(i.channel, report{Status: last})
 			} else if last = status; !status.Stopped() {
 				i.killAll()
+				again = time.Tick(time.Millisecond)
 			} else if err := send(i.channel, report{Status: status}); err != nil {
 				return err
 			}
+		}
+	}
+}
+
+// hasChildren reaps what has ended, and reports whether anything has not.
+func hasChildren() bool {
+	for {
+		if pid, err := syscall.Wait4(-1, nil, unix.WNOHANG|unix.WALL, nil); pid <= 0 {
+			return !errors.Is(err, unix.ECHILD)
 		}
 	}
 }

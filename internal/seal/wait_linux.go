@@ -25,6 +25,18 @@ func (t *Tree) Run(h flow.Handler) (int, error) {
 	t.handler.Store(&h)
 	t.Broker.Begin()
 	t.order(order{})
+	if t.Plan.Shared {
+		go func() {
+			// A stopped init could not end the tree.
+			var info unix.Siginfo
+			for errors.Is(unix.Waitid(unix.P_PID, t.init.PID, &info, unix.WSTOPPED|unix.WEXITED|unix.WNOWAIT, nil), unix.EINTR) {
+			}
+			const stopped = 5 // CLD_STOPPED
+			if info.Code == stopped {
+				t.Kill()
+			}
+		}()
+	}
 	for {
 		select {
 		case s := <-signals:

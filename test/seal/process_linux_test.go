@@ -76,6 +76,48 @@ func TestTheTreeEndsWithTheRun(t *testing.T) {
 	contains(t, n.Rontye("log").Stderr, "cut short")
 }
 
+func TestTheTreeCannotOutliveItsInit(t *testing.T) {
+	t.Parallel()
+	n := testnet.New(t)
+	n.Contain()
+	n.Sealed(sh("kill -STOP $PPID; sleep 60.4104")).Run().Exits(2)
+	n.Eventually("the tree has died", func() bool { return !running("60.4104") })
+	n.WriteFile("hop", "test $1 -gt 0 && ./hop $(($1 - 1)) 4105 &")
+	n.Sealed(sh("./hop 100000")).Run().OK()
+	equal(t, running("\x004105"), false)
+}
+
+func TestSocketsWithoutNamespaces(t *testing.T) {
+	t.Parallel()
+	testnet.Need(t, "python3")
+	n := testnet.New(t)
+	n.Contain()
+	n.WriteFile("sockets.py", `import errno, os, socket
+def fails(call):
+    try: call()
+    except OSError as e: return errno.errorcode[e.errno]
+s = socket.socket(socket.AF_INET6)
+print(fails(lambda: s.bind(("fe80::99", 9000, 0, 2))), s.getsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, 16))
+print(fails(lambda: socket.socket(socket.AF_UNIX).bind("\0rontye/run-x")), fails(lambda: os.setpriority(os.PRIO_PROCESS, os.getppid(), 5)))
+with socket.socket() as probe: probe.bind(("127.0.0.1", 0)); free = probe.getsockname()
+server = socket.socket(); server.bind(free); server.listen()
+client = socket.socket(); client.bind(("127.0.0.1", 7005)); client.connect(free)
+print(server.accept()[1][1])
+open("stale", "w"); s = socket.socket(socket.AF_UNIX)
+print(fails(lambda: s.bind("stale")), os.unlink("stale"), s.bind("stale"))
+to, a, b = (socket.socket(type=socket.SOCK_DGRAM) for _ in "abc")
+for i, s in enumerate([to, a, b]): s.bind(("127.0.0.1", 7000 + i))
+a.sendto(b"a", to.getsockname()); b.sendto(b"b", to.getsockname())
+print(to.recv(9), to.recvfrom(9), "lo" in dict(socket.if_nameindex()).values())
+`)
+	equal(t, n.Sealed([]string{"python3", "sockets.py"}).Run().OK(), `EADDRNOTAVAIL b'lo\x00'
+EACCES EPERM
+7005
+EADDRINUSE None None
+b'a' (b'b', ('127.0.0.1', 7002)) True
+`)
+}
+
 func TestTheRecordNamesTheRung(t *testing.T) {
 	t.Parallel()
 	testnet.Need(t, "bwrap")

@@ -81,8 +81,9 @@ func start(namespaces bool) (*Init, error) {
 			files[fd] = uintptr(null)
 		}
 	}
-	// Without namespaces init must outlive rontye, to end the tree.
-	args, attr := []string{Name, "shared"}, &syscall.SysProcAttr{Setsid: true, PidFD: &i.PIDFD}
+	// Without namespaces init must outlive rontye, to end the tree, even if that
+	// has stopped it.
+	args, attr := []string{Name, "shared"}, &syscall.SysProcAttr{Setsid: true, Pdeathsig: unix.SIGCONT, PidFD: &i.PIDFD}
 	if namespaces {
 		uid, gid := os.Geteuid(), os.Getegid()
 		args[1], attr.Pdeathsig = Namespaces, unix.SIGKILL
