@@ -27,8 +27,8 @@ func newGatewayCommand() *cobra.Command {
 			return system.Enter(o.Netns)
 		},
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if mebibytes < 1 || mebibytes > 1<<20 || o.Rotation.Age < time.Second || o.Rotation.Keep < 1 {
-				return errors.New("--rotate-size takes 1 to 1048576 MiB, --rotate-age at least 1s, and --keep at least 1")
+			if mebibytes < 1 || mebibytes > 1<<20 || o.Rotation.Age < time.Second || o.Rotation.Keep < 0 {
+				return errors.New("--rotate-size takes 1 to 1048576 MiB, --rotate-age at least 1s, and --keep at least 0")
 			}
 			o.Rotation.Size = mebibytes << 20
 			o.Notice = func(text string) { notice(cmd.ErrOrStderr(), "%s", text) }
@@ -40,7 +40,7 @@ func newGatewayCommand() *cobra.Command {
 	f.StringArrayVar(&o.Interfaces, "interface", nil, "take what is forwarded from `IF`, not this host's own traffic (repeatable)")
 	f.Int64Var(&mebibytes, "rotate-size", 64, "begin a new record at this many `MiB`")
 	f.DurationVar(&o.Rotation.Age, "rotate-age", 24*time.Hour, "begin a new record after this `TIME`")
-	f.IntVar(&o.Rotation.Keep, "keep", 30, "keep this `NUMBER` of the gateway's ended records")
+	f.IntVar(&o.Rotation.Keep, "keep", 0, "delete all but this `NUMBER` of the gateway's ended records (default: keep all)")
 	cmd.PersistentFlags().StringVar(&o.Netns, "netns", "", "work in the network namespace with this `NAME` or path")
 
 	status := &cobra.Command{

@@ -20,6 +20,7 @@ import (
 	"net/url"
 	"path"
 	"strconv"
+	"syscall"
 	"time"
 
 	"github.com/rontye/rontye/internal/control"
@@ -40,6 +41,7 @@ type Server struct {
 	home, token string
 	listener    net.Listener
 	mark        io.Closer
+	twin        net.Listener // nil on a machine with one loopback
 	http        http.Server
 	runs        runs
 	sessions    sessions
@@ -56,7 +58,18 @@ func Listen(address, home, binary string) (*Server, error) {
 	if s.listener, err = net.Listen("tcp", at.String()); err != nil {
 		return nil, err
 	}
-	if s.mark, err = control.MarkConsole(home, s.listener.Addr().(*net.TCPAddr).AddrPort().Port()); err != nil {
+	port := s.listener.Addr().(*net.TCPAddr).AddrPort().Port()
+	// A browser may take either loopback for localhost, and would give the token
+	// to whatever listens on the other.
+	other := netip.IPv6Loopback()
+	if at.Addr().Is6() {
+		other = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	}
+	if s.twin, err = net.Listen("tcp", netip.AddrPortFrom(other, port).String()); errors.Is(err, syscall.EADDRINUSE) {
+		s.listener.Close()
+		return nil, err
+	}
+	if s.mark, err = control.MarkConsole(home, port); err != nil {
 		s.listener.Close()
 		return nil, fmt.Errorf("close the console's port to runs: %w", err)
 	}
@@ -84,6 +97,9 @@ func (s *Server) URL() string { return "http://" + s.listener.Addr().String() + 
 
 // Serve returns once Close is called.
 func (s *Server) Serve() error {
+	if s.twin != nil {
+		go func() { _ = s.http.Serve(s.twin) }() // until Close
+	}
 	if err := s.http.Serve(s.listener); !errors.Is(err, http.ErrServerClosed) {
 		return err
 	}

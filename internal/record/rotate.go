@@ -21,7 +21,7 @@ type Rotation struct {
 	// A record ends at Size bytes or at Age.
 	Size int64
 	Age  time.Duration
-	// Keep is how many ended records stay.
+	// Keep is how many ended records stay, or 0 for all.
 	Keep int
 }
 
@@ -88,7 +88,7 @@ func (s *Series) prune(rung string) error {
 	kept := 0
 	for i := len(runs) - 1; i >= 0; i-- {
 		if start := runs[i].start(); start.Seal.Rung == rung && start.On == "" && !runs[i].Running() {
-			if kept++; kept > s.Keep {
+			if kept++; s.Keep > 0 && kept > s.Keep {
 				_ = runs[i].Remove() // another series may have been first; the next rotation tries again
 			}
 		}

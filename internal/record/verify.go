@@ -115,6 +115,8 @@ func verify(in io.Reader, k key, run string, head []byte, running bool) (Verific
 		return found(Intact, "%s, signed from start to exit", Count(lines, "line"))
 	case lines < headLines:
 		return found(Cut, "the run wrote %s, and %d are left", Count(headLines, "line"), lines)
+	case running && headLines < 0 && lines > 1: // anyone can hold a file's lock
+		return found(Unproven, "it seems to be running, but nothing signed says so")
 	case running:
 		return found(Running, "%d of %s so far are signed and intact", proven, Count(lines, "line"))
 	case headLines < 0 && proven == 0:
