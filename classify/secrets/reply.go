@@ -171,7 +171,11 @@ func (v *Vault) Learn(t flow.Target, r *http.Response) (tokens []string) {
 	}
 	for _, name := range []string{"access_token", "refresh_token", "id_token", "accessToken", "refreshToken", "token"} {
 		if token := field(name); len(token) >= 2*minLength && Strong(token) {
-			v.learn([]byte(token), "a token that a server issued", issued, oneHost(t.Host))
+			if e := v.learn([]byte(token), "a token that a server issued", issued, oneHost(t.Host)); e != nil {
+				v.mu.Lock()
+				e.served = true
+				v.mu.Unlock()
+			}
 			tokens = append(tokens, token)
 		}
 	}

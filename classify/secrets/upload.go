@@ -45,12 +45,22 @@ type Upload struct {
 	vault    *Vault
 	to       flow.Target
 	declared func() bool
+	unjudged func() bool
 }
 
 // To starts on what is sent to t. Tokens that a server issued may go there if
 // declared says so. It is asked only when one is met, from any goroutine; nil
 // means no.
-func (v *Vault) To(t flow.Target, declared func() bool) Upload { return Upload{v, t, declared} }
+func (v *Vault) To(t flow.Target, declared func() bool) Upload {
+	return Upload{vault: v, to: t, declared: declared}
+}
+
+// Unjudged lets the tokens that [Vault.Learn] saw go anywhere if is says that no
+// host is undeclared for the sender. It is asked like declared.
+func (u Upload) Unjudged(is func() bool) Upload {
+	u.unjudged = is
+	return u
+}
 
 // first returns a secret in text that may not go. A push carries whatever the
 // repository holds, so it is let off for what was only ever seen in a file.
@@ -60,7 +70,11 @@ func (u Upload) first(m *matcher, text []byte, where string, push bool) *Leak {
 		e := n.entry
 		own := e.ownedBy(u.to) || push && e.rank < known && !e.restored
 		l := Leak{e.name, e.rank < known, e.rank == issued, where}
+		served := l.Issued && e.served
 		u.vault.mu.RUnlock()
+		if served && !own && u.unjudged != nil {
+			own = u.unjudged()
+		}
 		if !own && (!l.Issued || u.declared == nil || !u.declared()) {
 			return new(l)
 		}

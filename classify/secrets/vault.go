@@ -70,6 +70,7 @@ type entry struct {
 	rank     rank
 	hosts    []Hosts
 	restored bool // the model has put it in a reply
+	served   bool // a server has issued it during the run
 }
 
 // Vault holds a run's secrets. It is safe for concurrent use.

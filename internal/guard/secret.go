@@ -35,7 +35,11 @@ func (g *Guard) screenName(p *flow.Process, host string) flow.Decision {
 	return flow.Decision{Rule: ruleSecret}
 }
 
-func (s *stage) upload() secrets.Upload { return s.g.vault.To(s.x.Target, s.declared) }
+func (s *stage) upload() secrets.Upload { return s.g.upload(s.x.Flow.Process, s.x.Target, s.declared) }
+
+func (g *Guard) upload(p *flow.Process, t flow.Target, declared func() bool) secrets.Upload {
+	return g.vault.To(t, declared).Unjudged(func() bool { return g.Who(p).Agent == "" })
+}
 
 // screen refuses a request whose head holds a secret, and sees to it that its
 // body fails before one. A model call's body is searched once it is masked.
@@ -122,7 +126,7 @@ func (g *Guard) ScreenDatagram(f *gateway.Flow, data []byte) bool {
 }
 
 func (g *Guard) relayed(f *gateway.Flow) secrets.Upload {
-	return g.vault.To(f.Target(), func() bool {
+	return g.upload(f.Process, f.Target(), func() bool {
 		t, _ := g.relays.get(f)
 		return t.Declared()
 	})

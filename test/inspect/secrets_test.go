@@ -239,7 +239,8 @@ func TestIssuedTokenGoesOnlyWhereSaid(t *testing.T) {
 		"curl -sS -d grant=x -o token.json https://login.example.test/oauth/token",
 		"curl -sS -d @token.json https://api.example.test/",
 		"bash send.sh")
-	w.Origin("login.example.test").Web(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+	w.Origin("login.example.test").Web(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body) // curl may drop an h2 reply that comes before its body has gone
 		w.Header().Set("Content-Type", "application/json")
 		fmt.Fprintf(w, `{"access_token":%q}`, issued)
 	}))
@@ -250,4 +251,18 @@ func TestIssuedTokenGoesOnlyWhereSaid(t *testing.T) {
 		t.Errorf("the said host got %+v, and the other %+v", got, w.drop.Requests())
 	}
 	w.wantFindings("undeclared "+dropHost+" blocked", "secret "+dropHost+" blocked")
+}
+
+// Nothing is undeclared for a process under no agent, such as the user's shell.
+func TestIssuedTokenWorksUnderNoAgent(t *testing.T) {
+	const issued = "Zr8Kq2Xw7Lp4Vn9Bt3Mc6Jd1Hs5Gy0Fa"
+	w := newWorld(t)
+	w.Origin("login.example.test").Web(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		fmt.Fprintf(w, `{"token":%q}`, issued)
+	}))
+	w.Origin("api.example.test").Web(testnet.Text("welcome"))
+	w.has(w.shell(`t=$(curl -sS https://login.example.test/token | cut -d'"' -f4)
+		curl -sS -H "Authorization: Bearer $t" https://api.example.test/`).Run().OK(), "welcome")
+	w.wantFindings()
 }
