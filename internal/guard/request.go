@@ -119,7 +119,11 @@ func (s *stage) Request(r *http.Request) error {
 		}
 	}
 	google := strings.HasSuffix(s.x.Target.Host, ".googleapis.com") || s.model != nil && s.model.endpoint.Protocol == classify.GeminiGenerate
-	s.swapped, s.ready = s.g.vault.SwapRequest(s.x.Target, r, google), true
+	to := s.x.Target
+	if s.x.Flow.Proto == flow.TCP && to.Port == 443 {
+		to.Port = 80 // a key is sent in the clear only where plain HTTP may have it
+	}
+	s.swapped, s.ready = s.g.vault.SwapRequest(to, r, google), true
 	return nil
 }
 

@@ -10,7 +10,9 @@ import (
 	"github.com/rontye/rontye/internal/testnet"
 )
 
-func TestMain(m *testing.M) { testnet.Main(m, testnet.Helpers{"agent": agent, "chat": chat, "ping": ping, "alpn": alpn}) }
+func TestMain(m *testing.M) {
+	testnet.Main(m, testnet.Helpers{"agent": agent, "chat": chat, "ping": ping, "alpn": alpn})
+}
 
 const (
 	modelHost = "model.example.test"
