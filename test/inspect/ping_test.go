@@ -19,7 +19,7 @@ func ping(args []string) error {
 	if err := wsutil.WriteClientMessage(conn, ws.OpPing, []byte(args[1])); err != nil {
 		return err
 	}
-	f, err := ws.ReadFrame(conn)
+	f, err := ws.ReadFrame(conn) //nolint:staticcheck // the peer is the test's own
 	fmt.Printf("%s\n", f.Payload)
 	return err
 }
