@@ -7,13 +7,13 @@ import (
 )
 
 // Names are host names, separated by spaces. "*.name" covers every subdomain,
-// and any other "*" stands for text within one label. They own a secret on
-// every port but that of plain HTTP.
+// and any other "*" stands for text within one label. They own a secret
+// only on the port of HTTPS: on any other it might travel in the clear.
 type Names string
 
 // Contains implements [Hosts].
 func (n Names) Contains(host string, port uint16) bool {
-	if port == 80 {
+	if port != 443 && port != 0 {
 		return false
 	}
 	for pattern := range strings.FieldsSeq(string(n)) {
