@@ -149,12 +149,9 @@ func (r *run) seal(env environ) (*rules, error) {
 		rules := &rules{hooks: in.hooks, trust: in.trust, run: r}
 		mounts := r.plan.Mounts()
 		command := seal.Command{Args: args, Env: in.env, Dir: r.cfg.Dir, Writable: mounts.Writable, Visible: mounts.Visible}
-		err = r.tree.Prepare(command, landlock.Hooks{Rules: rules, Serving: r.serving, Join: r.joined}, r.fail)
+		err = r.tree.Prepare(command, in.views, landlock.Hooks{Rules: rules, Serving: r.serving, Join: r.joined}, r.fail)
 		if err == nil {
-			if err = r.tree.Broker.Show(in.views); err == nil {
-				return rules, nil
-			}
-			err = seal.UnavailableError{Cause: err}
+			return rules, nil
 		}
 		if err := r.climbDown(err); err != nil {
 			return nil, err

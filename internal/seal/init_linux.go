@@ -60,8 +60,6 @@ func (i *initProcess) serve(namespaces bool) (err error) {
 	if i.setup, err = receive[setup](i.channel); err != nil {
 		return err
 	}
-	// Catching, unlike ignoring, is not inherited.
-	catch(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM)
 	if failed == nil {
 		failed = i.confine(&r)
 	}
@@ -73,6 +71,8 @@ func (i *initProcess) serve(namespaces bool) (err error) {
 	if r.Sockets != nil {
 		failed = errors.Join(failed, r.Sockets.Each(func(fd *int) error { return unix.Close(*fd) }))
 	}
+	// Catching, unlike ignoring, is not inherited.
+	catch(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM)
 	if err := i.answer(ready{}, failed); err != nil {
 		return err
 	}

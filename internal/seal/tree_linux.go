@@ -31,6 +31,7 @@ type Tree struct {
 	Gateway netip.AddrPort
 
 	init        *spawn.Init
+	signals     chan os.Signal
 	control     *channel
 	handler     atomic.Pointer[flow.Handler] // nil until the command starts
 	terminal    *terminal                    // nil without one
@@ -88,9 +89,9 @@ func unavailable(err error) error {
 	return UnavailableError{err}
 }
 
-// Prepare completes the seal and proves it. It sets the hooks that lead to the
-// capture. failed is called if the broker stops working.
-func (t *Tree) Prepare(cmd Command, hooks landlock.Hooks, failed func(error)) error {
+// Prepare completes the seal, shows the views and proves it. It sets the hooks
+// that lead to the capture. failed is called if the broker stops working.
+func (t *Tree) Prepare(cmd Command, views []landlock.View, hooks landlock.Hooks, failed func(error)) error {
 	if t.init.Terminal != [3]bool{} {
 		t.terminal = newTerminal(t.init.Terminal)
 	}
@@ -101,7 +102,9 @@ func (t *Tree) Prepare(cmd Command, hooks landlock.Hooks, failed func(error)) er
 		t.Capture.Serve(t)
 		t.Broker.Serve(failed)
 		t.order(order{})
+		shown := t.Broker.Show(views)
 		_, err = t.awaitInit()
+		err = cmp.Or(err, shown)
 	}
 	if err == nil {
 		return nil
@@ -147,6 +150,7 @@ func (t *Tree) takeOver(s setup, hooks landlock.Hooks) error {
 		hooks.Tag = func(sock int, id uint32, dst netip.AddrPort) error { return namespace.Tag(sock, id, dst) }
 	}
 	_ = send(t.control, s) // awaitInit hears of init's end
+	t.catchSignals()
 	r, err := t.awaitInit()
 	if err != nil {
 		return err

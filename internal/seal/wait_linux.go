@@ -14,9 +14,6 @@ import (
 // Run starts the command, hands its flows to h, and returns its exit code once no
 // process of the tree is left.
 func (t *Tree) Run(h flow.Handler) (int, error) {
-	signals := make(chan os.Signal, 16)
-	catch(signals, unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2,
-		unix.SIGALRM, unix.SIGWINCH, unix.SIGTSTP, unix.SIGCONT)
 	if t.terminal != nil {
 		t.terminal.resume()
 		defer t.terminal.close()
@@ -39,7 +36,7 @@ func (t *Tree) Run(h flow.Handler) (int, error) {
 	}
 	for {
 		select {
-		case s := <-signals:
+		case s := <-t.signals:
 			t.forward(s.(syscall.Signal))
 		case r, ok := <-reports:
 			if ok && r.Status.Stopped() {
@@ -64,6 +61,13 @@ func (t *Tree) Run(h flow.Handler) (int, error) {
 			return r.Status.ExitStatus(), nil
 		}
 	}
+}
+
+// catchSignals keeps signals for the command from now on.
+func (t *Tree) catchSignals() {
+	t.signals = make(chan os.Signal, 16)
+	catch(t.signals, unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2,
+		unix.SIGALRM, unix.SIGWINCH, unix.SIGTSTP, unix.SIGCONT)
 }
 
 // PassInterrupt ends this process by SIGINT if Ctrl-C ended the command. Only
