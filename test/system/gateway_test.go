@@ -288,6 +288,14 @@ func TestRotation(t *testing.T) {
 	m.has(m.sudo(`for r in `+home+`/runs/*; do rontye log --verify "$(basename "$r" .ndjson)"; done`), "signed from start to exit")
 }
 
+func TestRotationBySize(t *testing.T) {
+	m := newMachine(t, "")
+	gateway := m.gateway("--rotate-size", "1")
+	m.Host.Sh("curl -fsS 'http://get.test/sixteen-letters/sixteen-letters/sixteen-letters/sixteen-letters/[1-6000]' >/dev/null").OK()
+	m.Eventually("a second record", func() bool { return len(m.records()) > 1 })
+	stop(gateway)
+}
+
 func TestNamespace(t *testing.T) {
 	m := newMachine(t, enforce)
 	m.addClients(1)
