@@ -29,8 +29,9 @@ type pool struct {
 // Serve answers calls for as long as the tree lives. If it cannot, it calls
 // failed, and the tree's calls block.
 func (b *Broker) Serve(failed func(error)) {
-	// A worker keeps its scheduler slot for a while as it waits in the kernel.
-	runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + 1)
+	// A worker keeps its scheduler slot for a while as it waits in the kernel, and
+	// so does a thread that the tree's own processes have displaced.
+	runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + 2)
 	b.pool.rouse, b.pool.join = make(chan struct{}, 1), make(chan struct{})
 	hire := func() {
 		go func() {

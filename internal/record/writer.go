@@ -40,6 +40,11 @@ type Options struct {
 // Writer is the flow.Sink that keeps a run's record. Whatever it is given, it
 // writes no query, no long path segment and no field of unbounded length.
 type Writer struct {
+	head struct { // of the last line
+		at   int64
+		kind string
+		text []byte
+	}
 	id      string
 	file    *os.File
 	privacy privacy
@@ -210,7 +215,11 @@ func appendHead(b []byte, kind string) []byte {
 }
 
 func (w *Writer) encode(e flow.Event) error {
-	w.buf.Write(appendHead(w.buf.AvailableBuffer(), e.Type()))
+	// A busy run writes dozens of lines of one type in each millisecond.
+	if now := time.Now().UnixMilli(); now != w.head.at || e.Type() != w.head.kind {
+		w.head.at, w.head.kind, w.head.text = now, e.Type(), appendHead(w.head.text[:0], e.Type())
+	}
+	w.buf.Write(w.head.text)
 	start := w.buf.Len()
 	if err := w.encoder.Encode(e); err != nil {
 		return err

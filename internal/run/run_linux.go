@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -209,6 +210,8 @@ func (r *run) run() (Result, error) {
 		Mode: r.cfg.Mode(), EnforceSaid: r.cfg.EnforceSaid, Judge: r.cfg.Judge, Command: filepath.Base(r.Args[0]),
 		Seal: r.tree.Seal, Recorded: true,
 	}))
+	// The live heap is a few MiB, and by default would be collected all the time.
+	debug.SetGCPercent(200)
 	code, ran := r.tree.Run(gw)
 
 	unsteer()

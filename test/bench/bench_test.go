@@ -88,11 +88,11 @@ func median(samples []float64) float64 {
 	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
 }
 
-// requestRate fetches 1 KiB for three seconds. One failed request spoils the
-// figure, since refusing is quicker than relaying.
+// requestRate fetches 1 KiB for long enough that the handshakes do not count. One
+// failed request spoils the figure, since refusing is quicker than relaying.
 func requestRate(flags ...string) func(*testing.B, *testnet.Net, route) float64 {
 	return func(b *testing.B, n *testnet.Net, r route) float64 {
-		load := slices.Concat(r.prefix, []string{"wrk", "-t1", "-d3s"}, flags, []string{r.url + smallFile})
+		load := slices.Concat(r.prefix, []string{"wrk", "-t1", "-d8s"}, flags, []string{r.url + smallFile})
 		out := n.Host.Run(load...).OK()
 		_, after, _ := strings.Cut(out, "Requests/sec:")
 		var rate float64
