@@ -150,13 +150,14 @@ func (p *Plan) Explain(path string) Access {
 	a.Write = flow.Decision{Rule: ruleReadOnly, Hint: flag("--allow-write", at.path)}
 	area, _ := p.writes.find(at.path)
 	code, isCode := p.runsLater(at.path)
-	if m, locked := p.locks.Protected(at.path); locked {
+	switch m, locked := p.locks.Protected(at.path); {
+	case locked:
 		a.Write = flow.Decision{Rule: m.Rule()}
-	} else if kind == hidden || kind == dotenv && at.exists {
+	case kind == hidden || kind == dotenv && at.exists:
 		a.Write = flow.Decision{Rule: rule, Hint: a.Read.Hint}
-	} else if isCode && !p.checkable(at.path, code) {
+	case isCode && !p.checkable(at.path, code):
 		a.Write.Rule = code.rule
-	} else if area != nil && area.effect != readOnly {
+	case area != nil && area.effect != readOnly:
 		a.Write, a.Checked = flow.Decision{Allow: true, Rule: area.rule}, isCode
 	}
 	return a
