@@ -216,7 +216,7 @@ func FuzzParsers(f *testing.F) {
 		}
 		near, far := net.Pipe()
 		far.Close()
-		if req, err := newWire(&stream{Conn: near, rw: near, socket: near, ahead: b}).readRequest(); err == nil && req.ProtoMajor != 1 {
+		if req, err := newWire(&stream{Conn: near, socket: near, ahead: b}).readRequest(); err == nil && req.ProtoMajor != 1 {
 			t.Errorf("took %s", req.Proto)
 		}
 	})

@@ -11,28 +11,24 @@ import (
 // stream is a connection, perhaps inside TLS, from which bytes can be read ahead.
 type stream struct {
 	net.Conn
-	rw     io.ReadWriter // Conn, by the quickest way
-	socket net.Conn      // what is underneath all TLS
-	ahead  []byte        // read from Conn, not yet from the stream
-	forget func() bool   // takes the socket off the gateway's list
+	socket net.Conn    // what is underneath all TLS
+	ahead  []byte      // read from Conn, not yet from the stream
+	forget func() bool // takes the socket off the gateway's list
 }
 
 // newStream also sees to it that the socket is closed with the gateway.
 func (g *Gateway) newStream(c net.Conn) *stream {
-	conn := g.unspliced(c)
-	return &stream{Conn: conn, rw: direct(c), socket: c, forget: context.AfterFunc(g.ctx, func() { c.Close() })}
+	return &stream{Conn: g.unspliced(c), socket: c, forget: context.AfterFunc(g.ctx, func() { c.Close() })}
 }
 
 // wrap returns the stream for a layer, such as TLS, that runs over s.
 func (s *stream) wrap(c net.Conn) *stream {
-	return &stream{Conn: c, rw: c, socket: s.socket, forget: s.forget}
+	return &stream{Conn: c, socket: s.socket, forget: s.forget}
 }
-
-func (s *stream) Write(p []byte) (int, error) { return s.rw.Write(p) }
 
 func (s *stream) Read(p []byte) (int, error) {
 	if len(s.ahead) == 0 {
-		return s.rw.Read(p)
+		return s.Conn.Read(p)
 	}
 	n := copy(p, s.ahead)
 	if s.ahead = s.ahead[n:]; len(s.ahead) == 0 {
