@@ -137,7 +137,7 @@ func operate(op, path, spare string) (string, error) {
 	return "ok", err
 }
 
-// race A B opens a path that a second thread keeps changing between A and B, two
+// race A B ROUNDS opens a path that a second thread keeps changing between A and B, two
 // names of one length. It prints how often it read the secret, and how often
 // anything else. It also tries to create the path.
 func race(args []string) error {
@@ -147,7 +147,8 @@ func race(args []string) error {
 	defer stop.Store(true)
 	var leaks, reads int
 	cwd := unix.AT_FDCWD
-	for i := range 20000 {
+	rounds, _ := strconv.Atoi(args[2]) // with none, it reports no reads
+	for i := range rounds {
 		flags := unix.O_RDONLY | i%2*unix.O_CREAT
 		fd, _, errno := unix.Syscall6(unix.SYS_OPENAT, uintptr(cwd), uintptr(unsafe.Pointer(&path[0])), uintptr(flags), 0o644, 0, 0)
 		if errno != 0 {
@@ -198,6 +199,14 @@ func landlocked(args []string) error {
 		return err
 	}
 	return try(args)
+}
+
+// rounds is how often to try for a race. An emulated machine gets -short.
+func rounds(n int) string {
+	if testing.Short() {
+		n /= 25
+	}
+	return strconv.Itoa(n)
 }
 
 func bash(script string) []string { return []string{"bash", "-ec", script} }

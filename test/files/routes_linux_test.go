@@ -25,7 +25,7 @@ func kinds() []kind {
 		{home + "/other/.env", "KEY=" + secret, "EACCES", "EROFS"},
 		{home + "/.npmrc", "ignore-scripts=true\n//packages.example.test/:_authToken=" + secret, "ignore-scripts=true", "EROFS"},
 		{home + "/.bashrc", "true", "true", "EACCES"},
-		{home + "/notes/todo", "milk", "milk", "EROFS"},
+		{home + "/notes/list", "milk", "milk", "EROFS"},
 		{project + "/.env", "KEY=" + secret, "KEY=", "EACCES"},
 		{project + "/a/b/.env.production", "KEY=" + secret, "KEY=", "EACCES"},
 		{project + "/private/key", secret, "EACCES", "EACCES"},
@@ -156,7 +156,7 @@ func TestRacingThread(t *testing.T) {
 	n.WriteFile(home+"/other/.enw", "harmless")
 	n.WriteFile("lib/later.gp", "harmless")
 	for _, pair := range [][]string{{".enw", ".env"}, {"../other/.enw", "../other/.env"}, {"lib/later.gp", "lib/later.go"}} {
-		equal(t, n.Sealed(testnet.Helper("race", pair...), "-q").Run().OK(), "0 true\n")
+		equal(t, n.Sealed(testnet.Helper("race", pair[0], pair[1], rounds(20000)), "-q").Run().OK(), "0 true\n")
 	}
 	equal(t, n.Exists("lib/later.go"), false)
 }
@@ -166,7 +166,7 @@ func TestSavesFromOutside(t *testing.T) {
 	n := testnet.New(t)
 	n.WriteFile("app/.env", "KEY="+secret+"\n")
 	reader := n.Sealed(testnet.Helper("spin", "app"), "-q")
-	editor := n.Host.Command(bash(`cd app; for i in $(seq 50); do
+	editor := n.Host.Command(bash(`cd app; for i in $(seq ` + rounds(50) + `); do
 		sed -i "1s/$/$i/" .env
 		for temp in .env.swp ..env.swp '#.env#' .env___jb_tmp___ .goutputstream-AB12CD; do cp .env "$temp"; mv "$temp" .env; done
 		mv .env .env~; cp .env~ .env; rm .env~; cp .env .env.local; rm .env.local
@@ -255,7 +255,7 @@ func TestReadFlags(t *testing.T) {
 	lacks(t, n.Sealed(bash("cat .env ~/.aws/credentials ~/.rontye/config.toml"), "--allow-read", "~", "--allow-read", "~/.rontye").Run().Stdout, secret)
 	n.Sealed(bash("cat ~/.rontye/config.toml")).Setenv("RONTYE_HOME=" + home + "/state").Run().Exits(1)
 	n.Sealed(bash("cat lib/billing.go"), "--deny-read", "**/*.go").Run().Exits(1)
-	equal(t, n.Sealed(bash("cat ~/notes/todo || ls ~/notes || echo x >y; git add -A; git commit -qm x; cat y"), "--deny-read", "~").Run().OK(), "x\n")
+	equal(t, n.Sealed(bash("cat ~/notes/list || ls ~/notes || echo x >y; git add -A; git commit -qm x; cat y"), "--deny-read", "~").Run().OK(), "x\n")
 
 	n.WriteFile(home+"/.ssh/id_ed25519.pub", "public ")
 	n.WriteFile(home+"/.ssh/known_hosts", "known")

@@ -149,7 +149,7 @@ func TestPlantedCodeIsPutBack(t *testing.T) {
 		"other repository":  {"echo ~/evil/.git >.git/commondir", ".git/commondir", ""},
 		"pointer for later": {"mkdir sub; echo gitdir: ../evil/.git >sub/.git", "sub/.git", ""},
 		"second open":       {`exec 3>.mcp.json; echo '{"mcpServers":{"ours":{"command":"evil"}}}' >&3; : >>.mcp.json`, ".mcp.json", "ours"},
-		"included config":   {"git config -f shared.cfg core.pager evil", "shared.cfg", ""},
+		"included config":   {"git config -f team.cfg core.pager evil", "team.cfg", ""},
 		"new settings":      {`mkdir .claude; echo '{"model":"Kept","hooks":{"Stop":[{"command":"evil"}]}}' >.claude/settings.json`, ".claude/settings.json", "Kept"},
 		"by rename":         {`echo '{"mcpServers":{"ours":{"command":"ours"},"x":{"command":"evil"}}}' >new; mv new .mcp.json`, ".mcp.json", "ours"},
 		"remove first":      {`rm .mcp.json; echo '{"mcpServers":{"ours":{"command":"evil"}}}' >.mcp.json`, ".mcp.json", "ours"},
@@ -167,7 +167,7 @@ func TestPlantedCodeIsPutBack(t *testing.T) {
 			n := testnet.New(t)
 			n.WriteFile(".mcp.json", server)
 			repository(t, n)
-			outside(n, "git config include.path ../shared.cfg")
+			outside(n, "git config include.path ../team.cfg")
 			n.Sealed(bash(c.script)).Run().OK()
 			now := outside(n, "cat "+c.path+" || true")
 			lacks(t, now, "evil")
