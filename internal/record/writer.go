@@ -4,15 +4,12 @@ package record
 
 import (
 	"bytes"
-	"encoding/json"
 	"fmt"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"sync"
 	"time"
-	"unicode"
-	"unicode/utf16"
 
 	"github.com/rontye/rontye/flow"
 )
@@ -50,14 +47,13 @@ type Writer struct {
 	privacy privacy
 	onError func(error)
 
-	mu      sync.Mutex
-	buf     bytes.Buffer
-	encoder *json.Encoder
-	chain   *chain
-	timer   *time.Timer
-	ended   bool // the exit is written
-	err     error
-	closed  bool
+	mu     sync.Mutex
+	buf    bytes.Buffer
+	chain  *chain
+	timer  *time.Timer
+	ended  bool // the exit is written
+	err    error
+	closed bool
 }
 
 // Create starts a new record under home, which is RONTYE_HOME.
@@ -71,8 +67,6 @@ func Create(home string, opts Options) (*Writer, error) {
 	}
 	markRunning(file)
 	w := &Writer{id: id, file: file, privacy: privacy{opts.Scrub}, onError: opts.OnError, chain: newChain(run)}
-	w.encoder = json.NewEncoder(&w.buf)
-	w.encoder.SetEscapeHTML(false)
 	w.timer = time.AfterFunc(time.Hour, func() { _ = w.Flush() }) // OnError hears of a failure
 	return w, nil
 }
@@ -99,6 +93,9 @@ func (w *Writer) Path() string { return w.file.Name() }
 // here. Nothing follows an exit.
 func (w *Writer) Emit(e flow.Event) {
 	e = w.privacy.event(e)
+	// Outside the lock, where every flow would wait for a displaced thread.
+	f, err := encodeFields(e)
+	defer f.release()
 	_ = w.locked(func() error { // OnError hears of a failure
 		if w.ended {
 			return nil
@@ -110,9 +107,10 @@ func (w *Writer) Emit(e flow.Event) {
 			return w.exit(v)
 		}
 		idle := w.buf.Len() == 0
-		if err := w.encode(e); err != nil {
+		if err != nil {
 			return err
 		}
+		w.add(e.Type(), f)
 		switch e.(type) {
 		case flow.Finding, Ask, Answer:
 			return w.write()
@@ -215,41 +213,22 @@ func appendHead(b []byte, kind string) []byte {
 }
 
 func (w *Writer) encode(e flow.Event) error {
-	// A busy run writes dozens of lines of one type in each millisecond.
-	if now := time.Now().UnixMilli(); now != w.head.at || e.Type() != w.head.kind {
-		w.head.at, w.head.kind, w.head.text = now, e.Type(), appendHead(w.head.text[:0], e.Type())
+	f, err := encodeFields(e)
+	defer f.release()
+	if err == nil {
+		w.add(e.Type(), f)
 	}
-	w.buf.Write(w.head.text)
-	start := w.buf.Len()
-	if err := w.encoder.Encode(e); err != nil {
-		return err
-	}
-	fields := w.buf.Bytes()[start:]
-	fields[0] = ',' // joins the event's object to the head
-	for _, c := range fields {
-		if c > '~' {
-			text := string(fields[:len(fields)-1])
-			w.buf.Truncate(start)
-			w.writeEscaped(text)
-			break
-		}
-	}
-	return nil
+	return err
 }
 
-// writeEscaped escapes the control and bidi characters that JSON lets stand,
-// so that a record is safe to cat.
-func (w *Writer) writeEscaped(line string) {
-	for _, r := range line {
-		if unicode.IsPrint(r) {
-			w.buf.WriteRune(r)
-			continue
-		}
-		for _, unit := range utf16.AppendRune(nil, r) {
-			fmt.Fprintf(&w.buf, `\u%04x`, unit)
-		}
+// add buffers a line.
+func (w *Writer) add(kind string, f *fields) {
+	// A busy run writes dozens of lines of one type in each millisecond.
+	if now := time.Now().UnixMilli(); now != w.head.at || kind != w.head.kind {
+		w.head.at, w.head.kind, w.head.text = now, kind, appendHead(w.head.text[:0], kind)
 	}
-	w.buf.WriteByte('\n')
+	w.buf.Write(w.head.text)
+	w.buf.Write(f.Bytes())
 }
 
 // Tee is a flow.Sink that passes each event to several, in order.
