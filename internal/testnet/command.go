@@ -100,6 +100,12 @@ func (c *Cmd) Run() Result {
 	return c.Start().Wait()
 }
 
+// patience is how long to wait, on a machine that may have been called slow.
+func patience(usual time.Duration) time.Duration {
+	least, _ := time.ParseDuration(os.Getenv("RONTYE_TEST_PATIENCE")) // usually unset
+	return max(least, usual)
+}
+
 // Start starts the command. It is killed at the end of the test at the latest.
 func (c *Cmd) Start() *Cmd {
 	n := c.side.net
@@ -120,8 +126,7 @@ func (c *Cmd) Start() *Cmd {
 		}
 		return c.cmd.Start()
 	}))
-	patience, _ := time.ParseDuration(os.Getenv("RONTYE_TEST_PATIENCE")) // for slow machines; usually unset
-	timer := time.AfterFunc(max(patience, cmp.Or(c.Timeout, time.Minute)), func() {
+	timer := time.AfterFunc(patience(cmp.Or(c.Timeout, time.Minute)), func() {
 		c.timedOut.Store(true)
 		_ = c.cmd.Process.Kill()
 	})

@@ -100,7 +100,7 @@ func (s *Side) WaitPort(address string) {
 // Eventually waits for something to become true, and fails the test after 30 s.
 func (n *Net) Eventually(what string, happened func() bool) {
 	n.t.Helper()
-	for deadline := time.Now().Add(30 * time.Second); !happened(); time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(patience(30 * time.Second)); !happened(); time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			n.t.Fatalf("timed out waiting for %s", what)
 		}
