@@ -261,5 +261,11 @@ func (c *call) access(arg pathArg, mode uint32, flags int) error {
 	if err != nil || o.free {
 		return errProceed
 	}
-	return c.modify(o, Probe, func(fds []int) error { return unix.Access(selfPath(fds[0]), mode) })
+	return c.modify(o, Probe, func(fds []int) error {
+		err := unix.Access(selfPath(fds[0]), mode)
+		if errors.Is(err, unix.EROFS) && o.direct && c.onOwn(o, "/run") {
+			return nil // a view, of which Rules has the last word
+		}
+		return err
+	})
 }
