@@ -169,7 +169,11 @@ func (c *http1Client) respond(x *exchange, resp *http.Response, names []string, 
 			return 0, nil
 		}
 	}
-	return c.writeBody(resp.Body, length < 0 && !old, &resp.Trailer)
+	n, err := c.writeBody(resp.Body, length < 0 && !old, &resp.Trailer)
+	if err != nil && n == length && x.left() {
+		return n, nil // it left with the whole reply, before the origin's end was read
+	}
+	return n, err
 }
 
 func (c *http1Client) stopBody() { c.interrupt(); c.last = true }
