@@ -227,7 +227,12 @@ func (x *exchange) forward() (err error) {
 	if closing = closing || switching; switching && resp.StatusCode == http.StatusSwitchingProtocols {
 		return x.client.upgrade(x, resp, o)
 	}
+	length := resp.ContentLength
 	x.BytesDown, err = x.client.respond(x, resp, names, prompt)
+	if err != nil && x.BytesDown == length && (isWriteError(err) || x.left()) {
+		closing = true
+		return nil // it left with the whole reply, before the body's end was read
+	}
 	return err
 }
 

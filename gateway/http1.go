@@ -169,11 +169,7 @@ func (c *http1Client) respond(x *exchange, resp *http.Response, names []string, 
 			return 0, nil
 		}
 	}
-	n, err := c.writeBody(resp.Body, length < 0 && !old, &resp.Trailer)
-	if err != nil && n == length && x.left() {
-		return n, nil // it left with the whole reply, before the origin's end was read
-	}
-	return n, err
+	return c.writeBody(resp.Body, length < 0 && !old, &resp.Trailer)
 }
 
 func (c *http1Client) stopBody() { c.interrupt(); c.last = true }
