@@ -18,7 +18,8 @@ func TestFollowFoldsAndFilters(t *testing.T) {
 	enter("exit")
 	run.Wait().OK()
 	out := follower.Wait().OK()
-	if w.wantIn(out, "GET docs.example.test/1 200", "more request", "exit     0"); strings.Count(out, "\n") > 15 || strings.Contains(out, "\x1b") {
+	// Over h2 a request can be recorded after the one that follows it.
+	if w.wantIn(out, "GET docs.example.test/", " 200, 0B up, 7B down", "more request", "exit     0"); strings.Count(out, "\n") > 15 || strings.Contains(out, "\x1b") {
 		t.Errorf("not folded, or coloured:\n%s", out)
 	}
 	w.wantIn(w.Rontye("log").OK(), "docs.example.test: 39 more requests")
